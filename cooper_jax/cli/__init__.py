@@ -1,0 +1,53 @@
+"""The `cooper` command: argument parsing and display only.
+
+Each command is a module with `add_arguments(parser)` and `run(args)`. Its docstring is its help. Commands import
+JAX inside `run`, so that `--help` is instant and rule workers, which import the main module, stay small.
+"""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from cooper_jax.errors import InputError, RunError
+
+COMMANDS = ("train", "collect", "label", "verify", "probe", "data", "export")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cooper", description="Train a language model by RL, and its reward model with it."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"cooper_jax.cli.{name}")
+        description = module.__doc__ or ""
+        command = commands.add_parser(
+            name,
+            help=description.partition("\n")[0],
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.add_arguments(command)
+        command.set_defaults(handler=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    log, handler = logging.getLogger("cooper_jax"), logging.StreamHandler(sys.stderr)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False  # absl, which JAX's libraries load, adds a root handler that would print each line again.
+    try:
+        args.handler(args)
+    except (InputError, RunError) as error:
+        print(f"cooper: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+    return 0

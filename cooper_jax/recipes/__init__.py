@@ -1,0 +1,1 @@
+"""One file per training method. Recipes do not import one another."""

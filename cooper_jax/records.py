@@ -1,0 +1,75 @@
+"""The plain data that moves between packages. Rule workers import this, so it needs only the standard library."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Message: TypeAlias = Mapping[str, Any]  # {"role": ..., "content": ...}
+Metrics: TypeAlias = dict[str, float]
+
+
+class Verdict(enum.StrEnum):
+    CORRECT = "correct"
+    INCORRECT = "incorrect"  # A final answer was read, and it surely differs from the reference.
+    UNDECIDED = "undecided"  # No committed answer, or one that cannot be compared.
+    ERROR = "error"  # The check itself failed, which says nothing about the answer.
+
+
+class Finish(enum.StrEnum):
+    EOS = "eos"
+    STOP = "stop"  # A stop string.
+    LENGTH = "length"
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    question: str
+    reference_answer: str
+    messages: tuple[Message, ...] | None = None  # When given, these go to the chat template as they are.
+    solution: str | None = None  # A worked solution, for supervised training.
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A completion to be judged against a reference."""
+
+    question: str
+    reference_answer: str
+    completion: str
+    label: bool | None = None
+    truncated: bool = False  # Sampling hit its length limit, so the text may stop in the middle of an answer.
+    extra: Mapping[str, Any] = field(default_factory=dict, compare=False)  # The other columns of its row.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rollout:
+    """One sampled completion."""
+
+    problem: Problem
+    group: int  # Rollouts of one prompt share this.
+    prompt: np.ndarray
+    tokens: np.ndarray  # Includes the token that ended it.
+    log_probs: np.ndarray  # At the sampling temperature, before any top-k or top-p cut.
+    finish: Finish
+    text: str
+
+    @property
+    def attempt(self) -> Attempt:
+        problem = self.problem
+        return Attempt(problem.question, problem.reference_answer, self.text, truncated=self.finish is Finish.LENGTH)
+
+
+class Assistant(Protocol):
+    """A language model that takes requests in plain words: a local `Policy`, or an endpoint."""
+
+    def reply(self, requests: Sequence[str], *, temperature: float, max_new_tokens: int, seed: int) -> list[str | None]:
+        """One reply to each request, in order. None where no reply could be had."""
+
+    def choose(self, requests: Sequence[str], words: Sequence[str]) -> np.ndarray:
+        """[requests, words]: the probability that the reply opens with each word. NaN where it is unknown."""

@@ -1,0 +1,1 @@
+"""The loop that runs every recipe, with its metrics and evaluation."""

@@ -1,0 +1,1 @@
+"""Jitted prefill and decoding, and the host code that schedules them."""

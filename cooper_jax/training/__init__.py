@@ -1,0 +1,1 @@
+"""Pure losses and advantages, packing, and the learner that applies any loss."""
