@@ -1,1 +1,8 @@
 """The rule verifier: answer extraction, comparison and the worker pool. Nothing here imports JAX."""
+
+from cooper_jax.rules.extraction import extract_answer
+from cooper_jax.rules.pool import Rule, RulePool
+from cooper_jax.rules.references import reference_value
+from cooper_jax.rules.results import Answer, Judgement
+
+__all__ = ["Answer", "Judgement", "Rule", "RulePool", "extract_answer", "reference_value"]

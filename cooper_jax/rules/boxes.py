@@ -1,0 +1,88 @@
+"""Finds boxes, and holds the one rule for several of them.
+
+The last box is the answer. Boxes that are listed with it ("A and B", "A, B", "A or B", or with nothing between them)
+make one answer together, so listing guesses never matches a single value.
+"""
+
+import re
+from typing import NamedTuple
+
+from cooper_jax.rules.results import Answer
+
+_BOX = r"\\(?:boxed|fbox|framebox)(?![A-Za-z])"
+_OPENING = re.compile(_BOX)
+_TOKEN = re.compile(
+    rf"(?P<box>{_BOX}\s{{0,9}}\{{)|{_BOX}(?: (?P<bare>-?[\w.]{{0,40}}\w)(?=[\s$.]|\Z))?|\\.|[{{}}]|\n\n"
+)
+_MAX_GAP = 80
+_MAX_LISTED = 64
+_SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n")
+_MARKUP = re.compile(r"\\(?:text|mathrm|q?quad|left|right)|\\[][(),;! ]|[${}*]")
+_ALTERNATIVE = re.compile(r"\b(?:or|alternatively|otherwise|also|maybe|perhaps|possibly|another)\b", re.I)
+_CONSEQUENCE = re.compile(
+    r"\b(?:so|then|thus|hence|therefore|but|giv\w+|get|leav\w+|which|means|no|not|wait|actually|sorry|instead|answer)\b"
+    r"|=\s*$|\\(?:Rightarrow|implies|to|approx)\b",
+    re.I,
+)
+_NEXT_NAME = re.compile(r"(?:^|[,;]|\band\b)\s*\\?[A-Za-z]\w{0,6}\s*=\s*$")
+
+
+class Box(NamedTuple):
+    start: int
+    end: int
+    inside: tuple[int, int] | None  # None if it never closes.
+
+
+def find_boxes(text: str, start: int = 0) -> list[Box]:
+    """The outermost boxes from `start` on, in one pass."""
+    first = _OPENING.search(text, start)
+    boxes: list[Box] = []
+    depth = opened = inside = 0
+    for token in _TOKEN.finditer(text, first.start()) if first else ():
+        if not depth:
+            if token["box"]:
+                depth, opened, inside = 1, token.start(), token.end()
+            elif _OPENING.match(token[0]):
+                boxes.append(Box(*token.span(), token.span("bare") if token["bare"] else None))
+        elif token["box"] or token[0] == "{":
+            depth += 1
+        elif token[0] == "}":
+            depth -= 1
+            if not depth:
+                boxes.append(Box(opened, token.end(), (inside, token.start())))
+        elif token[0] == "\n\n":  # As in LaTeX, a box cannot run past its paragraph.
+            depth = 0
+            boxes.append(Box(opened, token.start(), None))
+    if depth:
+        boxes.append(Box(opened, len(text), None))
+    return boxes
+
+
+def boxed_answer(text: str, boxes: list[Box]) -> tuple[Answer, int] | None:
+    """The answer that ends with the last box, and where its first box starts. None if that box is open or empty."""
+    pieces: list[tuple[int, int]] = []
+    joint, following = ", ", boxes[-1]
+    for box in reversed(boxes[-_MAX_LISTED:]):
+        link = _link(text[box.end : following.start]) if pieces else ", "
+        if box.inside is None or link is None or not (content := text[slice(*box.inside)]).strip():
+            break
+        start = box.inside[0] + len(content) - len(content.lstrip())
+        pieces.insert(0, (start, start + len(content.strip())))
+        joint, following = link if link == " or " else joint, box
+    if not pieces:
+        return None
+    distinct = dict.fromkeys(text[start:end] for start, end in pieces)
+    return Answer(joint.join(distinct), (pieces[0][0], pieces[-1][1])), following.start
+
+
+def _link(gap: str) -> str | None:
+    """How the text between two boxes joins them, or None if the later one stands alone."""
+    if len(gap) > _MAX_GAP:
+        return None
+    gap = _MARKUP.sub(" ", gap)
+    if _ALTERNATIVE.search(gap):
+        return " or "
+    if not re.search(r"[A-Za-z=]", gap) or _NEXT_NAME.search(gap):
+        return ", "
+    in_one_sentence = not _SENTENCE_END.search(gap.strip())
+    return ", " if in_one_sentence and re.search(r"[,;]|\band\b", gap) and not _CONSEQUENCE.search(gap) else None

@@ -1,0 +1,76 @@
+"""Decides from the words around an answer whether the writer stands by it."""
+
+import re
+
+_WINDOW = 240
+_OPENERS = r"(?:[\s$*_:\"'(]|\\[\[(]|\\\$){0,12}"
+_CLOSERS = r"(?:[ \t$*_\"']|\s?\\[\])]){0,12}"
+
+# Anywhere earlier in the answer's sentence.
+_DOUBT_BEFORE = re.compile(
+    r"\b(?:maybe|perhaps|possibly|probably|guess(?:ing)?|unsure|not (?:sure|certain|true that)|suppose|tempting"
+    r"|(?:might|may|could|would) (?:think|say|expect|assume|argue|claim)|(?:do not|don't) (?:think|know|believe)"
+    r"|(?:wrong|incorrect|false) (?:answer|to|that)|whether the answer|if the answer|doubt that)\b",
+    re.I,
+)
+_CONCLUSION = re.compile(r"\b(?:but|however|therefore|thus|hence|so)\b", re.I)
+# Directly before the answer.
+_UNDONE_BEFORE = re.compile(
+    r"(?:\b(?:(?:not|never|cannot|\w+n't)(?: be| equal(?: to)?)?|(?:might|may|could)(?: also| well)? be|neither|nor"
+    r"|(?:more|less|fewer|greater|larger|smaller|other|rather) than|instead of|except|anything but|between"
+    r"|(?:half|twice|square|root|cube|reciprocal|multiple|factor|opposite) of|twice|minus|negative|plus)"
+    rf"|\\neq?|≠|!=|\\pm|±|\d{_CLOSERS},? or){_OPENERS}\Z"
+    r"|(?:\\(?:sqrt|frac)\{|[\^_]\{|(?<![-\s])-|[\s$]-(?!\s)|\d\s?(?:[-+/]|\\times|\\cdot)\s?)\Z",
+    re.I,
+)
+_BOUND_BEFORE = re.compile(rf"\b(?:at (?:least|most)|up to|(?:is|are) (?:over|under|above|below)){_OPENERS}\Z", re.I)
+# Directly after it.
+_UNDONE_AFTER = re.compile(
+    rf"{_CLOSERS}(?:\?|\.\.\.|…|[-+/^×]\s?\d|\\(?:times|cdot|pi|sqrt)|(?:plus|minus|squared|cubed|factorial)\b"
+    r"|(?:is|was|would be|seems) (?:wrong|incorrect|false|not|a mistake|impossible|too)\b|(?:isn't|cannot|can't) "
+    r"|(?:[a-z]+ ){0,2}\(?or (?:more|less|fewer|so|something|not|higher|lower|greater|above|below)\b"
+    r"|[,(]? ?(?:maybe|perhaps|possibly|probably|I guess)\b)",
+    re.I,
+)
+# Anywhere after it.
+_RETRACTION = re.compile(
+    r"\b(?:(?:that|this|it|which|answer|result|above|I)(?: is|'s|’s| was| seems| looks| am| must be)"
+    r" (?:\w+ly )?(?:wrong|incorrect|mistaken|false|off|not (?:quite )?(?:right|correct|it|the answer))"
+    r"|(?:isn't|can't be|cannot be|doesn't (?:seem|look)|does not (?:seem|look)) (?:right|correct|the answer)"
+    r"|(?:an?|my) (?:\w+ )?(?:mistake|error|slip|typo)|mis(?:calculat|count|read)\w*|I (?:forgot|missed|erred|meant?)"
+    r"|(?:scratch|ignore|disregard|forget|strike) (?:that|this|it|the)|take (?:that|it) back|retract|withdraw"
+    r"|never ?mind|second thoughts?|changed? my mind|correction|oops|sorry|just kidding"
+    r"|(?:redo|start over|start again|try again|reconsider|rethink|recompute|recalculate))\b"
+    r"|(?:[.!?,;\n—]|\bbut|\boh|\bhmm)[ *]{0,3}(?:wait|actually|no(?=[,.!:])|nope|hold on|instead|in fact|or rather)\b"
+    r"|\b(?:should|must) (?:really |actually |instead )?(?:be|have been)(?= [-$\\*]{0,4}\d)",
+    re.I,
+)
+_DOUBT_AFTER = re.compile(
+    r"\b(?:not (?:\w+ )?(?:sure|certain|confident)|unsure|(?:cannot|can't|hard to) (?:tell|decide|say|be sure)"
+    r"|(?:do not|don't) know|no idea|(?:a|wild|only|just) guess(?:ing)?|who knows"
+    r"|(?:might|may|could) (?:well )?be (?:wrong|incorrect|off)"
+    r"|(?:(?:might|may|could)(?: also| well| just as well| equally)? be|maybe|perhaps|possibly|alternatively,?"
+    rf"(?: it is)?|otherwise,?|if not,?(?: then)?|unless it is){_OPENERS}-?(?:\d|\\frac|(?-i:[A-E])\b)"
+    r"|\d (?:is|would be) (?:also|equally) (?:possible|right|correct|valid))"
+    rf"|(?:[.,;(\n]|\A)[\s$]{{0,3}}or(?: is it| it is| it's| else)?{_OPENERS}-?(?:\d|\\frac|(?-i:[A-E])\b)",
+    re.I,
+)
+_SENTENCE_BREAK = re.compile(r"[.!?]\s|(?<![:\s\[$])\n(?![\\$])")
+
+
+def is_hedged(text: str, start: int, end: int, *, explicit: bool) -> bool:
+    """Whether the answer at `text[start:end]` is doubted, denied, or only part of something else."""
+    before = _SENTENCE_BREAK.split(text[max(0, start - _WINDOW) : start])[-1]
+    close_before = before[-48:]
+    return bool(
+        _DOUBT_BEFORE.search(_CONCLUSION.split(before)[-1])
+        or _UNDONE_BEFORE.search(close_before)
+        or (not explicit and _BOUND_BEFORE.search(close_before))  # "At least" before a box answers "find the least".
+        or _UNDONE_AFTER.match(text, end)
+        or _DOUBT_AFTER.search(text[end:])
+    )
+
+
+def retraction_end(text: str, answer_end: int) -> int | None:
+    """Where the last words that take the answer back end, if there are any."""
+    return max((cue.end() for cue in _RETRACTION.finditer(text, answer_end)), default=None)

@@ -1,0 +1,48 @@
+"""The English words and units that the rule knows."""
+
+from fractions import Fraction
+
+_SMALL = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+    "seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+NUMBER_WORDS = {word: value for value, word in enumerate(_SMALL.split())} | {
+    word: 10 * value for value, word in enumerate(_TENS.split(), 2)
+}
+SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+
+_FUNCTION_WORDS = (
+    "a an the and or but so then thus to of in on at by for from with as is are was were be been must will would "
+    "should can could may might we i it which that if because since times plus minus not no than now next per"
+)
+FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
+
+# Each line: the size in the dimension's first unit, then the spellings. A trailing "(s)" allows the plural.
+_UNITS = {
+    "length": """1 m meter(s) metre(s); 1/1000 mm millimeter(s) millimetre(s); 1/100 cm centimeter(s) centimetre(s);
+        1/10 dm decimeter(s); 1000 km kilometer(s) kilometre(s); 0.0254 in inch inches; 0.3048 ft foot feet;
+        0.9144 yd yard(s); 1609.344 mi mile(s)""",
+    "mass": """1 g gram(s); 1/1000 mg milligram(s); 1000 kg kilogram(s) kilo(s); 453.59237 lb(s) pound(s);
+        28.349523125 oz ounce(s); 1000000 tonne(s) ton(s)""",
+    "time": """1 s sec(s) second(s); 60 min(s) minute(s); 3600 h hr(s) hour(s); 86400 day(s); 604800 week(s)""",
+    "calendar": "1 month(s); 12 yr(s) year(s); 120 decade(s)",
+    "volume": "1 l liter(s) litre(s); 1/1000 ml milliliter(s) millilitre(s); 3.785411784 gal gallon(s)",
+    "speed": "1 m/s; 5/18 km/h kph; 0.44704 mph",
+    "dollars": "1 dollar(s) usd; 1/100 cent(s)",
+    "euros": "1 euro(s)",
+    "sterling": "1 gbp",
+    "yen": "1 yen yuan",
+    "degrees": "1 degree(s) deg",
+    "radians": "1 radian(s) rad",
+    "celsius": "1 celsius",
+    "fahrenheit": "1 fahrenheit",
+    "percent": "1 percent",
+}
+UNIT_SPELLINGS: dict[str, tuple[str, Fraction]] = {
+    form: (dimension, Fraction(line.split()[0]))
+    for dimension, lines in _UNITS.items()
+    for line in lines.split(";")
+    for spelling in line.split()[1:]
+    for form in (spelling.replace("(s)", ""), spelling.replace("(s)", "s"))
+}
