@@ -1,0 +1,152 @@
+"""Show how a file of problems or completions is read, and convert it to JSON Lines.
+
+FILE may be JSON Lines, JSON, Parquet, CSV, TSV or xlsx, compressed or not, or hf:NAME[:CONFIG]:SPLIT.
+
+examples:
+  cooper data problems.csv
+  cooper data problems.xlsx --column question=Task --column reference_answer=Result
+  cooper data hf:openai/gsm8k:main:test --out gsm8k.jsonl
+  cooper data train.parquet --model Qwen/Qwen2.5-1.5B-Instruct --max-prompt-tokens 512 --json
+"""
+
+import argparse
+import json
+import random
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cooper_jax.cli.columns import add_column_option, columns_from
+from cooper_jax.data import Reading, duplicates, fingerprint, read_records, row_of, write_records
+from cooper_jax.errors import require
+from cooper_jax.records import Attempt, Problem
+
+T = TypeVar("T")
+_SHOWN = 3
+_REFERENCES_CHECKED = 500
+_PROMPTS_CHECKED = 20_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="write the records as JSON Lines")
+    parser.add_argument("--overwrite", action="store_true", help="let --out replace an existing file")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--model", metavar="MODEL", help="measure prompts with this model's tokenizer")
+    parser.add_argument(
+        "--max-prompt-tokens", type=int, metavar="N", help="with --model, count prompts longer than this (default 512)"
+    )
+    add_column_option(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    limit = 512 if args.max_prompt_tokens is None else args.max_prompt_tokens
+    require(args.model or args.max_prompt_tokens is None, "--max-prompt-tokens needs --model, for its tokenizer.")
+    require(limit > 0, f"--max-prompt-tokens must be at least 1, not {limit}.")
+    if args.out and not args.overwrite:  # Before the reading, which can take a while.
+        require(not args.out.exists(), f"{args.out} already exists. Choose another name, or pass --overwrite.")
+
+    reading = read_records(args.file, columns_from(args))
+    report = {"source": args.file, **_describe(reading), "references": _check_references(reading.records)}
+    if args.model:
+        report["prompts"] = _measure_prompts(reading.records, args.model, limit)
+    if args.out:
+        write_records(reading.records, args.out, overwrite=args.overwrite)
+        report["out"] = str(args.out)
+    print(json.dumps(report) if args.json else "\n".join(_lines(report)))
+
+
+def _describe(reading: Reading[Any]) -> dict[str, Any]:
+    records = reading.records
+    report = {
+        "format": reading.format,
+        "kind": reading.kind,
+        "rows": reading.rows,
+        "records": len(records),
+        "columns": reading.columns,
+        "other_columns": reading.other_columns,
+        "notes": reading.notes,
+        "duplicates": duplicates(records),
+        "fingerprint": fingerprint(records),
+        "examples": [row_of(record) for record in records[:_SHOWN]],
+    }
+    if reading.kind == "attempts":
+        labels = [record.label for record in records]
+        report["labels"] = {
+            "correct": labels.count(True),
+            "incorrect": labels.count(False),
+            "unlabelled": labels.count(None),
+        }
+    return report
+
+
+def _sample(items: Sequence[T], size: int) -> list[T]:
+    return [items[index] for index in sorted(random.Random(0).sample(range(len(items)), min(size, len(items))))]
+
+
+def _check_references(records: Sequence[Problem | Attempt]) -> dict[str, Any]:
+    from cooper_jax.rules import RulePool
+
+    distinct = list(dict.fromkeys(record.reference_answer for record in records))
+    checked = _sample(distinct, _REFERENCES_CHECKED)
+    with RulePool() as rule:
+        unreadable = rule.unreadable_references(checked)
+    return {"distinct": len(distinct), "checked": len(checked), "unreadable": unreadable}
+
+
+def _measure_prompts(records: Sequence[Problem | Attempt], model: str, limit: int) -> dict[str, int]:
+    from cooper_jax.roles import load_tokenizer
+
+    tokenizer = load_tokenizer(model)
+    problems = (
+        record if isinstance(record, Problem) else Problem(record.question, record.reference_answer)
+        for record in _sample(records, _PROMPTS_CHECKED)
+    )
+    lengths = sorted(len(tokenizer.prompt_ids(problem)) for problem in problems)
+    return {
+        "checked": len(lengths),
+        "median_tokens": lengths[len(lengths) // 2],
+        "max_tokens": lengths[-1],
+        "limit": limit,
+        "over_long": sum(length > limit for length in lengths),
+    }
+
+
+def _brief(value: object, width: int = 96) -> str:
+    """One line, with no control character that a terminal would obey."""
+    text = "".join(c if c.isprintable() else "?" for c in " ".join(str(value)[: 4 * width].split()))
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    yield "{source}: {records:,} {kind} from {rows:,} rows ({format})".format_map(report)
+    if report["columns"]:
+        yield "\nColumns"
+    for field, column in report["columns"].items():
+        yield f"  {field:<17} <- {_brief(column)}"
+    if report["other_columns"]:
+        yield f"  {'not read':<20} {_brief(', '.join(report['other_columns']))}"
+    for number, row in enumerate(report["examples"], 1):
+        yield f"\nRecord {number}"
+        yield from (f"  {_brief(field):<17} {_brief(value)}" for field, value in row.items())
+
+    yield "\nChecks"
+    yield from (f"  {note}: {count:,}" for note, count in report["notes"].items())
+    if "labels" in report:
+        yield "  labels: " + ", ".join(f"{count:,} {name}" for name, count in report["labels"].items())
+    yield f"  duplicates (records that repeat a question): {report['duplicates']:,}"
+    references = report["references"]
+    yield (
+        f"  unreadable references: {len(references['unreadable']):,} of {references['checked']:,} checked "
+        f"({references['distinct']:,} distinct)"
+    )
+    yield from (f"    {_brief(reference)}" for reference in references["unreadable"][:5])
+    if prompts := report.get("prompts"):
+        yield (
+            f"  prompts over {prompts['limit']:,} tokens: {prompts['over_long']:,} of {prompts['checked']:,} checked "
+            f"(median {prompts['median_tokens']:,}, longest {prompts['max_tokens']:,})"
+        )
+    else:
+        yield "  over-long prompts: pass --model to count them"
+    if "out" in report:
+        yield f"\nWrote {report['out']}"

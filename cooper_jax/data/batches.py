@@ -1,0 +1,35 @@
+"""The order in which training sees its records."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from cooper_jax.errors import require
+
+R = TypeVar("R")
+
+
+class Batches(Iterator[list[R]]):
+    """Endless full batches, reshuffled each epoch. A batch may span epochs, so no record is ever left out.
+
+    The order depends only on the seed and the number of records, so every host sees the same batches.
+    """
+
+    def __init__(self, records: Sequence[R], batch_size: int, seed: int) -> None:
+        import grain
+
+        require(len(records) > 0, "There are no records to train on.")
+        require(batch_size > 0, f"The batch size must be at least 1, not {batch_size}.")
+        self._records = records
+        self._batch_size = batch_size
+        self._order = grain.MapDataset.range(len(records)).shuffle(seed % 2**32).repeat()  # Grain's seeds are 32-bit.
+        self._position = 0
+
+    def __next__(self) -> list[R]:
+        start, self._position = self._position, self._position + self._batch_size
+        return [self._records[self._order[position]] for position in range(start, self._position)]
+
+    def get_state(self) -> dict[str, int]:
+        return {"position": self._position}
+
+    def set_state(self, state: Mapping[str, int]) -> None:
+        self._position = int(state["position"])
