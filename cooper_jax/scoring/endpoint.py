@@ -1,0 +1,254 @@
+"""An assistant behind an OpenAI-compatible chat API, as served by vLLM, llama.cpp and hosted providers."""
+
+import base64
+import email.utils
+import json
+import logging
+import math
+import os
+import random
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+import httpx
+import numpy as np
+
+from cooper_jax.errors import InputError, RunError, require
+from cooper_jax.scoring.address import Address
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+KEY_VARIABLES = ("COOPER_API_KEY", "OPENAI_API_KEY")
+_LONGEST_BACKOFF_S = 30.0
+_LONGEST_RETRY_AFTER_S = 600.0
+
+
+@dataclass(frozen=True)
+class EndpointLimits:
+    concurrency: int = 8
+    timeout_s: float = 120.0
+    tries: int = 6  # For each request. A rate limit, which shows that the server is alive, uses up half a try.
+    backoff_s: float = 0.25  # The first wait, which doubles with each try.
+    dead_after: int = 16  # This many requests in a row given up on, and the server counts as dead.
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(0 < value < math.inf, f"An endpoint's {name} must be above 0, not {value}.")
+
+
+class _Call:
+    """What the threads of one batch share."""
+
+    def __init__(self, client: httpx.Client) -> None:
+        self.client = client
+        self.over = threading.Event()
+        self.error: Exception | None = None
+        self.paused_until = 0.0
+
+
+class Endpoint:
+    """Implements `Assistant`. The model is the URL's fragment (`http://host:8000/v1#name`), or the server's only one.
+
+    A request that keeps failing gives no reply. A dead server raises `RunError`; a refused key, a wrong path or an
+    unknown model raises `InputError`.
+    """
+
+    def __init__(self, url: str, limits: EndpointLimits | None = None) -> None:
+        self._address, self._limits = Address.parse(url), limits or EndpointLimits()
+        key = next(filter(None, (os.environ.get(name, "").strip() for name in KEY_VARIABLES)), "")
+        require(key.isascii() and key.isprintable(), f"The key in {' or '.join(KEY_VARIABLES)} has a stray character.")
+        self._headers = {"Content-Type": "application/json"}
+        secrets = [key, *(value for _, value in parse_qsl(self._address.query))]
+        if login := self._address.login:
+            secrets += [login[1] or login[0], base64.b64encode(":".join(login).encode()).decode()]
+            self._headers["Authorization"] = f"Basic {secrets[-1]}"
+        elif key:
+            self._headers["Authorization"] = f"Bearer {key}"
+        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
+        self._lock = threading.Lock()
+        self._has_replied = False
+        self._failures_in_a_row = 0
+        self._last_failure = ""
+        self.model = self._address.model or self._only_model()
+
+    def reply(self, requests: Sequence[str], *, temperature: float, max_new_tokens: int, seed: int) -> list[str | None]:
+        seeds = random.Random(seed)  # One for each request, or equal requests would get equal replies.
+        bodies = [
+            self._body(request, temperature=temperature, max_tokens=max_new_tokens, seed=seeds.getrandbits(31))
+            for request in requests
+        ]
+        return self._send_all("chat/completions", bodies, _read_text)
+
+    def choose(self, requests: Sequence[str], words: Sequence[str]) -> np.ndarray:
+        """Reads the 20 likeliest first tokens, ignoring case and spaces. A word that is not among them gets 0."""
+        bodies = [self._body(text, temperature=1.0, max_tokens=1, logprobs=True, top_logprobs=20) for text in requests]
+        openings = self._send_all("chat/completions", bodies, _read_first_tokens)
+        if [] in openings and not any(openings):
+            raise RunError(f"{self._address.base} returns no log-probabilities. Use judge: in place of soft-judge:.")
+        probabilities = np.full((len(requests), len(words)), np.nan)
+        for row, tokens in enumerate(openings):
+            if tokens:
+                probabilities[row] = _word_probabilities(tokens, words)
+        return probabilities
+
+    def _body(self, request: str, **options: Any) -> dict[str, Any]:
+        return {"model": self.model, "messages": [{"role": "user", "content": request}], **options}
+
+    def _only_model(self) -> str:
+        [names] = self._send_all("models", [None], lambda answer: [str(model["id"]) for model in answer["data"]])
+        self._has_replied = False  # A list of models does not show that it can chat.
+        if names is None or len(names) != 1:
+            listed = ", ".join((names or ["no model"])[:20])
+            raise InputError(f"{self._address.base} lists {listed}. Name one: {self._address.base}#NAME.")
+        return names[0]
+
+    def _send_all(self, route: str, bodies: Sequence[Any], read: Callable[[Any], Result]) -> list[Result | None]:
+        limits = self._limits
+        client = httpx.Client(
+            headers=self._headers,
+            timeout=httpx.Timeout(limits.timeout_s, connect=min(10.0, limits.timeout_s)),
+            limits=httpx.Limits(max_connections=limits.concurrency),
+            trust_env=not self._address.is_loopback,  # A proxy cannot reach this machine's loopback.
+        )
+        call = _Call(client)
+
+        def send(body: Any) -> Result | None:
+            try:
+                return self._send(call, route, body, read)
+            except (InputError, RunError) as error:
+                call.error = call.error or error
+                call.over.set()
+                return None
+
+        threads = ThreadPoolExecutor(limits.concurrency)
+        try:
+            results = list(threads.map(send, bodies))
+        finally:  # After Ctrl-C, no thread may go on waiting or retrying.
+            call.over.set()
+            threads.shutdown(wait=False, cancel_futures=True)
+            client.close()
+        if call.error:
+            raise call.error
+        if bodies and not self._has_replied:
+            raise self._dead(self._last_failure)
+        if missing := sum(result is None for result in results):
+            log.warning("%d of %d requests got no reply (%s).", missing, len(results), self._last_failure)
+        return results
+
+    def _send(self, call: _Call, route: str, body: Any, read: Callable[[Any], Result]) -> Result | None:
+        tries_left, backoff, retry_at = float(self._limits.tries), self._limits.backoff_s, 0.0
+        unreachable, failure = False, ""
+        while tries_left > 0:
+            while (wait := max(retry_at, call.paused_until) - time.monotonic()) > 0 and not call.over.is_set():
+                call.over.wait(wait)
+            if call.over.is_set():
+                return None
+            tries_left -= 1
+            try:
+                response = self._request(call.client, route, body)
+            except httpx.RequestError as error:
+                unreachable = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+                failure = self._redacted(f"{type(error).__name__}: {error}")
+            else:
+                unreachable, status = False, response.status_code
+                if response.is_success:
+                    try:
+                        result = read(response.json())
+                    except (ValueError, LookupError, TypeError, AttributeError):
+                        failure = "an empty or malformed reply"
+                    else:
+                        with self._lock:
+                            self._has_replied, self._failures_in_a_row = True, 0
+                        return result
+                else:
+                    failure = f"HTTP {status}: {self._redacted(response.text)}"
+                    self._raise_if_misconfigured(status, failure)
+                    if status < 500 and status not in (408, 409, 429):  # This request alone, perhaps for its length.
+                        self._last_failure = failure
+                        return None
+                    tries_left += 0.5 * (status == 429)
+                    self._pause(call, response.headers.get("Retry-After"))
+            retry_at = time.monotonic() + backoff * random.uniform(1.0, 1.5)
+            backoff = min(2 * backoff, _LONGEST_BACKOFF_S)
+
+        with self._lock:
+            self._last_failure = failure
+            self._failures_in_a_row += 1
+            if unreachable or self._failures_in_a_row >= self._limits.dead_after:
+                raise self._dead(failure)
+        return None
+
+    def _request(self, client: httpx.Client, route: str, body: Any) -> httpx.Response:
+        url, query = httpx.URL(f"{self._address.base}/{route}"), self._address.query
+        # httpx logs each URL, and a query may hold a key, so the query goes into the request line only.
+        extensions = {"target": url.copy_with(params=parse_qsl(query)).raw_path} if query else {}
+        if body is None:
+            return client.get(url, extensions=extensions)
+        return client.post(url, content=json.dumps(body), extensions=extensions)
+
+    def _raise_if_misconfigured(self, status: int, failure: str) -> None:
+        base = self._address.base
+        if status in (401, 403):
+            raise InputError(f"{base} refused access ({failure}). Put a valid key in {' or '.join(KEY_VARIABLES)}.")
+        if status < 400 or status in (404, 405):  # Redirects are not followed: rows go only where the user said.
+            raise InputError(f"{base} answered {failure}. Check the path, often /v1, and name the model: URL#NAME.")
+
+    def _pause(self, call: _Call, retry_after: str | None) -> None:
+        """Holds back every thread, since a rate limit applies to them all."""
+        seconds = _seconds_until(retry_after)
+        if seconds > _LONGEST_RETRY_AFTER_S:
+            raise RunError(f"{self._address.base} asks for a wait of {seconds:.0f} s. Try again after that.")
+        with self._lock:
+            call.paused_until = max(call.paused_until, time.monotonic() + seconds)
+
+    def _dead(self, failure: str) -> RunError:
+        return RunError(f"{self._address.base} gives no replies ({failure}). Check the URL and the server.")
+
+    def _redacted(self, text: str) -> str:
+        for secret in self._secrets:  # Servers echo a key that they refuse.
+            text = text.replace(secret, "***")
+        return " ".join(text.split())[:200]
+
+
+def _seconds_until(retry_after: str | None) -> float:
+    """Retry-After holds seconds or a date. One that is missing or unreadable asks for no wait."""
+    try:
+        seconds = float(retry_after or 0)
+    except ValueError:
+        date = email.utils.parsedate_tz(retry_after)
+        seconds = email.utils.mktime_tz(date) - time.time() if date else 0.0
+    return seconds if math.isfinite(seconds) else 0.0
+
+
+def _read_text(answer: Any) -> str:
+    choice = answer["choices"][0]
+    text = choice["message"].get("content") or ""
+    if not text.strip() and choice.get("finish_reason") != "length":  # With "length", it spent its tokens thinking.
+        raise ValueError("empty reply")
+    return text
+
+
+def _read_first_tokens(answer: Any) -> list[tuple[str, float]]:
+    positions = (answer["choices"][0].get("logprobs") or {}).get("content")
+    likeliest = positions[0].get("top_logprobs") or [] if positions else []
+    return [(str(token["token"]), math.exp(min(token["logprob"], 0.0))) for token in likeliest]
+
+
+def _word_probabilities(tokens: Sequence[tuple[str, float]], words: Sequence[str]) -> np.ndarray:
+    wanted = [word.strip().casefold() for word in words]
+    probabilities = np.zeros(len(words))
+    for token, probability in tokens:
+        text = token.strip().casefold()
+        # A long word spans several tokens. Its first one counts, if it can begin no other word on the list.
+        begun = [column for column, word in enumerate(wanted) if len(text) > 1 and word.startswith(text)]
+        if text in wanted:
+            probabilities[wanted.index(text)] += probability
+        elif len(begun) == 1:
+            probabilities[begun[0]] += probability
+    return probabilities

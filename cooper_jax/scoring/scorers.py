@@ -1,0 +1,125 @@
+"""The scorer protocol, and the scorers that need no model. `VerifyRM` and `JudgeScorer` fit the same protocol."""
+
+import logging
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from cooper_jax.errors import RunError
+from cooper_jax.records import Attempt, Verdict
+from cooper_jax.rules import Judgement, RulePool, extract_answer
+
+log = logging.getLogger(__name__)
+
+
+class Scorer(Protocol):
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        """One float for each attempt, in order. NaN means that there is no score, which is not a score of zero."""
+
+
+def rule_scores(judgements: Sequence[Judgement]) -> np.ndarray:
+    """1 for `correct`, 0 for `incorrect` and `undecided`, NaN where the check failed or the reference is unreadable."""
+    failed = [judgement.verdict is Verdict.ERROR or judgement.bad_reference for judgement in judgements]
+    return np.where(failed, np.nan, [float(judgement.verdict is Verdict.CORRECT) for judgement in judgements])
+
+
+@dataclass(frozen=True)
+class RuleScorer:
+    rule: RulePool
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        return rule_scores(self.rule.check(attempts))
+
+
+@dataclass(frozen=True)
+class RuleFirst:
+    """1 for what the rule accepts. `fallback` scores the rest, and sees nothing else."""
+
+    rule: RulePool
+    fallback: Scorer
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        scores = rule_scores(self.rule.check(attempts))
+        rest = np.flatnonzero(scores != 1.0)
+        if len(rest):
+            scores[rest] = self.fallback.score([attempts[row] for row in rest])
+        return scores
+
+
+@dataclass
+class FunctionScorer:
+    """A user's `function(question, reference_answer, completion) -> float`.
+
+    An exception, or a result that is not a finite number, gives NaN and adds to `failures`.
+    """
+
+    function: Callable[[str, str, str], float]
+    name: str = "The reward function"
+    calls: int = 0
+    failures: int = 0
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        scores = np.full(len(attempts), np.nan)
+        failure: BaseException | None = None
+        for row, attempt in enumerate(attempts):
+            self.calls += 1
+            try:
+                scores[row] = self._call(attempt)
+            except (Exception, SystemExit) as error:  # Functions that run a completion's code meet exit() too.
+                failure = error
+                self.failures += 1
+                if self.failures == 1:
+                    log.warning("%s failed: %r. Such rows get no score; only this one is logged.", self.name, error)
+        if failure is not None and self.failures == self.calls:
+            raise RunError(
+                f"{self.name} failed on all {self.calls} completions, last with {failure!r}. "
+                "It must take (question, reference_answer, completion) and return a finite number."
+            ) from failure
+        return scores
+
+    def _call(self, attempt: Attempt) -> float:
+        value = self.function(attempt.question, attempt.reference_answer, attempt.completion)
+        if not hasattr(value, "__float__") or isinstance(value, str) or not math.isfinite(value):
+            raise ValueError(f"it returned {value!r:.80}")
+        return float(value)
+
+
+@dataclass(frozen=True)
+class FormatScorer:
+    """1 if the completion commits to a final answer, right or wrong; or, given a pattern, if it contains a match."""
+
+    pattern: re.Pattern[str] | None = None
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        if self.pattern is not None:
+            return np.array([self.pattern.search(attempt.completion) is not None for attempt in attempts], dtype=float)
+        answers = (extract_answer(row.completion, row.truncated, question=row.question) for row in attempts)
+        return np.array([answer is not None for answer in answers], dtype=float)
+
+
+@dataclass(frozen=True)
+class LengthScorer:
+    """1 up to `characters`, falling evenly to 0 at twice that. A completion that was cut off gets 0."""
+
+    characters: int
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        lengths = np.array([np.inf if attempt.truncated else len(attempt.completion) for attempt in attempts])
+        return np.clip(2.0 - lengths / self.characters, 0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class WeightedSum:
+    """A row that lacks a score in any term lacks one in the sum, since the other terms alone would rank it unfairly."""
+
+    terms: Sequence[tuple[float, Scorer]]
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        total = np.zeros(len(attempts))
+        for weight, scorer in self.terms:
+            total += weight * np.asarray(scorer.score(attempts), dtype=float)
+        return total
