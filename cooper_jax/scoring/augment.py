@@ -1,0 +1,70 @@
+"""More labelled rows for a reward model, made by editing the rows at hand and confirmed by the rule."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+
+from cooper_jax.errors import require
+from cooper_jax.records import Attempt, Verdict
+from cooper_jax.rules import RulePool
+from cooper_jax.scoring import edits
+
+_RIGHT = frozenset({Verdict.CORRECT})
+_WRONG = frozenset({Verdict.INCORRECT})
+_NOT_RIGHT = frozenset({Verdict.INCORRECT, Verdict.UNDECIDED})
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The chance that a row gets each kind of variant."""
+
+    swapped_references: float = 0.0  # A right row turns wrong; a wrong row turns right, by taking its own answer.
+    edited_answers: float = 0.0  # A right row turns wrong.
+    shifted_answers: float = 0.0  # A right row stays right, with another answer and reference.
+    rewritten_answers: float = 0.0  # Any row keeps its label, with its answer in another form.
+    degenerate: float = 0.0  # Any row gives a reward hack, labelled wrong.
+
+    def __post_init__(self) -> None:
+        for name, chance in asdict(self).items():
+            is_chance = isinstance(chance, int | float) and 0 <= chance <= 1
+            require(is_chance, f"Augmentation.{name} is a chance, so it must be from 0 to 1, not {chance!r}.")
+
+
+def augment(attempts: Sequence[Attempt], config: Augmentation, rule: RulePool, seed: int) -> list[list[Attempt]]:
+    """The labelled variants of each row, without the row itself. A row with no label is treated as a right one.
+
+    A variant is kept only if the rule confirms it: `correct` for a right one, `incorrect` for a wrong edit, and
+    `incorrect` or `undecided` for a degenerate one.
+    """
+    references = [attempt.reference_answer for attempt in attempts]
+    candidates = [
+        (row, variant, wanted)
+        for row, attempt in enumerate(attempts)
+        for variant, wanted in _candidates(attempt, config, references, random.Random(f"{seed}/{row}"))
+        if variant is not None and variant != attempt
+    ]
+    variants: list[list[Attempt]] = [[] for _ in attempts]
+    judgements = rule.check([variant for _, variant, _ in candidates]) if candidates else []
+    for (row, variant, wanted), judgement in zip(candidates, judgements, strict=True):
+        if judgement.verdict in wanted and not judgement.bad_reference:
+            variants[row].append(replace(variant, label=wanted == _RIGHT))
+    return variants
+
+
+def _candidates(
+    attempt: Attempt, config: Augmentation, references: Sequence[str], rng: random.Random
+) -> Iterator[tuple[Attempt | None, frozenset[Verdict]]]:
+    is_right = attempt.label is None or bool(attempt.label)
+    if rng.random() < config.swapped_references:
+        if is_right:
+            yield edits.swap_reference(attempt, rng, references), _WRONG
+        else:
+            yield edits.adopt_answer(attempt), _RIGHT
+    if is_right and rng.random() < config.edited_answers:
+        yield edits.edit_answer(attempt, rng), _WRONG
+    if is_right and rng.random() < config.shifted_answers:
+        yield edits.shift_both(attempt, rng), _RIGHT
+    if rng.random() < config.rewritten_answers:
+        yield edits.rewrite_answer(attempt, rng), _RIGHT if is_right else _WRONG
+    if rng.random() < config.degenerate:
+        yield edits.degenerate(attempt, rng), _NOT_RIGHT
