@@ -1,5 +1,6 @@
 """The order in which training sees its records."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
@@ -21,7 +22,9 @@ class Batches(Iterator[list[R]]):
         require(batch_size > 0, f"The batch size must be at least 1, not {batch_size}.")
         self._records = records
         self._batch_size = batch_size
-        self._order = grain.MapDataset.range(len(records)).shuffle(seed % 2**32).repeat()  # Grain's seeds are 32-bit.
+        # Grain adds the epoch to its 32-bit seed, so unhashed, seed 1 would replay seed 0 one epoch ahead.
+        hashed_seed = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:4]) >> 1
+        self._order = grain.MapDataset.range(len(records)).shuffle(hashed_seed).repeat()
         self._position = 0
 
     def __next__(self) -> list[R]:

@@ -5,6 +5,7 @@ import datetime
 import json
 import math
 import re
+import sys
 from decimal import Decimal
 from typing import Any
 
@@ -19,6 +20,8 @@ _LABELS = {
 _SPREADSHEET_ERRORS = frozenset(("#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"))
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]*>>")
+# In JSON written by hand, "\frac" with one backslash is valid, and means a form feed followed by "rac".
+_SWALLOWED_BACKSLASH = re.compile(r"\f(?=rac)|\t(?=ext[a-z]{0,2}\{|frac|imes|heta)|\x08(?=oxed|egin|inom|eta)")
 _CHAT_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""")
 
 
@@ -65,7 +68,10 @@ def _number_text(number: Decimal) -> str:
 
 
 def trimmed(value: Any) -> str:
-    return text_of(value).strip()
+    text = text_of(value)
+    if "\f" in text or "\t" in text or "\b" in text:
+        text = _SWALLOWED_BACKSLASH.sub(lambda match: json.dumps(match[0])[1:-1], text)
+    return text.strip()
 
 
 def typed_answer(value: Any) -> str:
@@ -77,8 +83,8 @@ def typed_answer(value: Any) -> str:
 
 
 def untrimmed_answer(value: Any) -> str:
-    answer, text = typed_answer(value), text_of(value)
-    return text if answer == text.strip() else answer
+    answer = typed_answer(value)
+    return text_of(value) if answer == trimmed(value) else answer
 
 
 def without_typesetting(text: str) -> str:
@@ -162,10 +168,14 @@ def messages_of(value: Any) -> tuple[Message, ...] | None:
         if not (isinstance(turn, dict) and isinstance(turn.get("role"), str) and "content" in turn):
             raise RowError(f"holds a chat message without a role and a content: {excerpt(turn)}.")
         _content_text(turn)
-    # Parquet gives every message the keys that any has.
-    return tuple(
-        {key: plain(item) for key, item in turn.items() if item is not None or key == "content"} for turn in value
-    )
+    return tuple(map(_message, value))
+
+
+def _message(turn: dict[str, Any]) -> Message:
+    message = {"role": sys.intern(turn["role"]), "content": plain(turn["content"])}  # A million rows share a role.
+    if len(turn) > 2:  # Parquet gives every message the keys that any has, as nulls.
+        message |= {key: plain(item) for key, item in turn.items() if item is not None}
+    return message
 
 
 def _content_text(turn: Message) -> str:

@@ -27,10 +27,11 @@ class Columns:
 _USUAL_NAMES = {
     "question": (
         "question questions problem problems query question_text problem_text problem_statement",
-        "extra_info.question",
-        "prompt prompts input inputs instruction task q",
+        "prompt prompts input inputs instruction",
         "messages",
+        "task q",
     ),
+    "bare_question": ("extra_info.question",),  # verl's: the prompt without its instructions.
     "reference_answer": (
         "reference_answer",
         "answer answers final_answer ground_truth reward_model.ground_truth ground_truth_answer reference target "
@@ -114,8 +115,10 @@ def recognise(row: Row, columns: Columns) -> Layout:
         # The product's own rows: the question is whole, and other columns only come along.
         fields.update({field: [(field,)] for field in ("question", "completion", "label") if field in row})
         fields.update(reference_answer=[("reference_answer",)], context=[])
-    if not fields["messages"] and isinstance(row.get(next(iter(fields["question"]), ("",))[0]), list):
-        fields["messages"] = fields["question"]
+    if not fields["messages"]:
+        fields["messages"] = [path for path in fields["question"] if isinstance(value_at(row, path), list)]
+    if "question" in named or fields["question"] != fields["messages"]:
+        fields["bare_question"] = []
 
     nested = [] if fields["completion"] or columns.completion else list(_nested_attempts(row))
     used = {name for name, _, _ in nested}

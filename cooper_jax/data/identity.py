@@ -3,6 +3,7 @@
 import hashlib
 import heapq
 import json
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ R = TypeVar("R", bound=Problem | Attempt)
 
 def _question_key(record: Problem | Attempt, salt: str = "") -> bytes:
     # All white space goes, since copies of one problem differ as "beach ." and "beach." do.
-    bare = "".join(record.question.casefold().split())
+    bare = "".join(unicodedata.normalize("NFC", record.question).casefold().split())
     return hashlib.blake2b(f"{salt} {bare}".encode(errors="surrogatepass"), digest_size=16).digest()
 
 

@@ -5,6 +5,7 @@ import importlib
 import json
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
@@ -20,6 +21,7 @@ R = TypeVar("R")
 Kind = Literal["problems", "attempts"]
 GENERATED = "generated:"
 _USUAL = Columns()
+_TOTALS = ("Total", "TOTAL", "Totals", "Grand Total")  # What a spreadsheet adds below a table.
 _ROWS_PER_UNANSWERED = 1000
 _FIELDS: dict[Kind, tuple[str, ...]] = {
     "problems": ("question", "context", "messages", "reference_answer", "solution"),
@@ -105,9 +107,10 @@ class _RowReader:
 
     def __init__(self, first: Row, columns: Columns, kind: Kind | None, cursor: Cursor) -> None:
         self._columns, self._cursor = columns, cursor
-        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._layouts: dict[tuple[object, ...], Layout] = {}
+        self._names: dict[str, None] = {}
         self._seen: set[tuple[str, str, str]] = set()
-        self._used: dict[str, list[Path]] = {}
+        self._used: defaultdict[str, dict[Path, None]] = defaultdict(dict)
         self._first_unanswered: InputError | None = None
         self._unanswered_note = ""
         self._first = recognise(first, columns)
@@ -132,9 +135,13 @@ class _RowReader:
     def records(self, row: Row) -> Iterator[Problem | Attempt]:
         layout = self._layout(row)
         fields = layout.fields
-        question = self._field("question", row, fields["question"], self._question_of)
+        bare_question = self._field("question", row, fields["bare_question"], self._question_of)
+        question = bare_question or self._field("question", row, fields["question"], self._question_of)
         if not question or question.isspace():
             raise _empty("question", fields["question"])
+        if question in _TOTALS:
+            self._cursor.notes["rows of totals skipped"] += 1
+            return
         if fields["context"] and (context := self._field("context", row, fields["context"], cells.trimmed)):
             question = question if question.startswith(context) else f"{context} {question}"
         reference = self._field("reference_answer", row, fields["reference_answer"], self._answer_of)
@@ -160,9 +167,8 @@ class _RowReader:
         truncated = bool(self._field("truncated", row, fields["truncated"], cells.label_of))
         if not layout.has_attempts:
             raise missing_column("completion", row, self._columns)
-        for name, completion_paths, label_paths in layout.nested_attempts or [
-            ("", fields["completion"], fields["label"])
-        ]:
+        attempts = layout.nested_attempts or [("", fields["completion"], fields["label"])]
+        for name, completion_paths, label_paths in attempts:
             completion = self._field("completion", row, completion_paths, cells.text_of)
             label = self._field("label", row, label_paths, cells.label_of)
             own_extra = extra | {"attempt": name} if name else extra
@@ -170,7 +176,7 @@ class _RowReader:
 
     def _messages(self, row: Row, paths: list[Path]) -> tuple[Message, ...] | None:
         messages = self._field("messages", row, paths, cells.messages_of)
-        if messages and bare(paths[0][-1]) == "messages":
+        if messages and paths[0][-1].casefold() == "messages":
             # Unlike a prompt, a whole conversation ends with the answer, which the policy must not see.
             while messages and messages[-1]["role"] == "assistant":
                 messages = messages[:-1]
@@ -184,8 +190,8 @@ class _RowReader:
         return solution if solution and solution != reference else None
 
     def _layout(self, row: Row) -> Layout:
-        names = tuple(row)
-        if (layout := self._layouts.get(names)) is None:
+        shape = (*row, *map(type, row.values()))
+        if (layout := self._layouts.get(shape)) is None:
             layout = recognise(row, self._columns)
             for name in self._required:
                 # Falling back on another column would turn a missing value into a wrong one.
@@ -193,7 +199,8 @@ class _RowReader:
                 if bare("".join(first)) not in [bare("".join(path)) for path in layout.fields[name]]:
                     raise RowError(f"the row has no {'.'.join(first)!r}, unlike the first. Add it, or remove the row.")
             if len(self._layouts) < 1000:  # Rows that each have their own column names must not fill the memory.
-                self._layouts[names] = layout
+                self._layouts[shape] = layout
+                self._names.update(dict.fromkeys(row))
         return layout
 
     def _field(self, name: str, row: Row, paths: list[Path], convert: Callable[[Any], Any]) -> Any:
@@ -211,8 +218,8 @@ class _RowReader:
                     f"{excerpt(result)}, {excerpt(value)}. Choose with --column {name}=NAME."
                 )
             result = value
-        if result not in (None, "") and path not in self._used.setdefault(name, []):
-            self._used[name].extend(paths)
+            if value is not None and value != "":
+                self._used[name][path] = None
         return result
 
     def _skip_unanswered(self, error: RowError) -> None:
@@ -233,4 +240,4 @@ class _RowReader:
     def columns_used(self) -> tuple[dict[str, str], list[str]]:
         used = {name: ", ".join(".".join(path) for path in paths) for name, paths in self._used.items()}
         taken = {path[0] for paths in self._used.values() for path in paths}
-        return used, list(dict.fromkeys(name for names in self._layouts for name in names if name not in taken))
+        return used, [name for name in self._names if name not in taken]

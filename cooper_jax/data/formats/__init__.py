@@ -25,7 +25,6 @@ _UNSUPPORTED = {
     b"%PDF": "this is a PDF, not a table. Use JSON Lines, JSON, Parquet, CSV, TSV or xlsx.",
     b"version https://git-lfs": "this is a Git LFS pointer, not the data. Run `git lfs pull`.",
 }
-_JSON_START = re.compile(r'\s*(\{|\[\s*([\[\]{"\d]|$))')  # Not any bracket: a title may be "[Draft] Problems".
 
 
 def rows_of(source: str, columns: Columns, cursor: Cursor) -> Generator[Row, None, None]:
@@ -86,6 +85,6 @@ def _content_rows(file: IO[bytes], sheet: str, columns: Columns, cursor: Cursor)
     if head.startswith(arrow.MAGIC):
         return arrow.rows(file, head, cursor)
     text = Text(cast(io.BufferedIOBase, file), head, cursor)
-    if _JSON_START.match(text.opening):
+    if json_values.OPENING.match(text.opening):
         return json_values.rows(text, columns, cursor)
     return delimited.rows(text, columns, cursor)

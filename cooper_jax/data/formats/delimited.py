@@ -12,7 +12,8 @@ from cooper_jax.data.formats.text import Text
 from cooper_jax.data.table import MAX_ROW_CHARACTERS, ROW_TOO_LONG, Cursor, RowError, Rows
 
 _FORMATS = {",": "CSV", "\t": "TSV", ";": "CSV with semicolons", "|": "CSV with bars"}
-_DECIMAL_COMMA = re.compile(r"\s*-?\d+,\d+\s*")
+_DECIMAL_COMMA = re.compile(r"\s*-?\d[\d.\s]*,\d+\s*")
+_THOUSANDS_COMMA = re.compile(r"\s*-?[1-9]\d{0,2},\d{3}\s*")
 
 
 def rows(text: Text, columns: Columns, cursor: Cursor) -> Rows:
@@ -36,7 +37,8 @@ def rows(text: Text, columns: Columns, cursor: Cursor) -> Rows:
     cure = f"Put double quotes around a value that holds {delimiter!r}."
     answers = find("reference_answer", [(name.strip(),) for name in _split(top[start], delimiter)], columns)
     for row in grid.rows(cells, start, cursor, cure_for_width=cure):
-        if delimiter == ";" and answers and _DECIMAL_COMMA.fullmatch(row.get(answers[0][0], "")):
+        answer = row.get(answers[0][0], "") if answers else ""
+        if _DECIMAL_COMMA.fullmatch(answer) and (delimiter == ";" or not _THOUSANDS_COMMA.fullmatch(answer)):
             cursor.notes["references kept as typed whose comma may be a decimal point (write 0,5 as 0.5)"] += 1
         yield row
 
@@ -60,4 +62,4 @@ def _cells(lines: Iterable[str], lines_before: int, options: dict[str, Any], cur
             ) from None
         if cells is None:
             return
-        yield cells
+        yield [] if cells == ["```"] else cells  # The end of a table that was copied from a chat.

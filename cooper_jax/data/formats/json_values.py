@@ -10,6 +10,9 @@ from cooper_jax.data.formats.text import Text
 from cooper_jax.data.table import MAX_NESTING, MAX_ROW_CHARACTERS, ROW_TOO_LONG, Cursor, Row, RowError, Rows, excerpt
 
 MAX_DOCUMENT_CHARACTERS = 256_000_000  # One object that holds all the rows has to be parsed at once.
+_COMMENT_STARTS = "#/`"  # Of comment lines, and of the fence around JSON that was copied from a chat.
+# Not just any bracket, since the title above a table may be "[Draft] Problems".
+OPENING = re.compile(rf'(?:\s*+[{_COMMENT_STARTS}].*+)*+\s*+(\{{|\[\s*([\[\]{{"\d]|$))')
 _CHUNK = 1 << 20
 _BETWEEN_ROWS = re.compile("[ \t\n,\ufeff\x1a]*")  # Joined files leave byte-order marks inside.
 _TOO_DEEP = f"the row is nested more deeply than the limit of {MAX_NESTING} levels. Flatten it."
@@ -35,6 +38,16 @@ class _Scanner:
 
     def peek(self) -> str:
         """The first character of the next value, or "" at the end."""
+        while (character := self._skip_gap()) and character in _COMMENT_STARTS:
+            self._cursor.notes["comment lines skipped"] += 1
+            while (end := self._buffer.find("\n", self._at)) < 0:
+                self._at = len(self._buffer)
+                if not self._read_more():
+                    return ""
+            self._at = end
+        return character
+
+    def _skip_gap(self) -> str:
         while True:
             gap = _BETWEEN_ROWS.match(self._buffer, self._at)
             self.skip(len(gap[0]) if gap else 0)

@@ -34,9 +34,9 @@ class Text:
 
     def __init__(self, file: io.BufferedIOBase, head: bytes, cursor: Cursor) -> None:
         encoding = _encoding(head)
-        self.opening = head.decode(encoding, errors="ignore").lstrip("\ufeff")
+        self.opening = head.decode(encoding, errors="ignore").lstrip("\ufeff").replace("\r", "\n")
         if "\0" in self.opening[:200]:
-            raise RowError("this is not text, Parquet or xlsx. Save it as JSON Lines, JSON, Parquet, CSV or xlsx.")
+            raise RowError("it has NUL bytes, so it is not text. Save it as JSON Lines, JSON, Parquet, CSV or xlsx.")
         self._stream = io.TextIOWrapper(file, encoding, errors="surrogateescape")  # type: ignore[type-var]
         self._cursor = cursor
         self._line = 1

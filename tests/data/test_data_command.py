@@ -1,0 +1,62 @@
+import json
+
+import numpy as np
+import pytest
+
+from cooper_jax.cli import main
+from cooper_jax.data import read_problems
+
+
+@pytest.fixture
+def table(tmp_path):
+    path = tmp_path / "sums.csv"
+    path.write_text("Question;Result;Topic\nOne and six?;007;sums\n\none and six ?;7;sums\nHalf?;\\boxed{};parts\n")
+    return str(path)
+
+
+def test_json_report_and_conversion(table, tmp_path, capsys, monkeypatch):
+    class WordTokenizer:
+        def prompt_ids(self, problem):
+            return np.zeros(len(problem.question.split()))
+
+    monkeypatch.setattr("cooper_jax.roles.load_tokenizer", lambda model: WordTokenizer())
+    out = tmp_path / "new" / "sums.jsonl"
+    options = ["--column", "answer=Result", "--model", "words", "--max-prompt-tokens", "3"]
+    assert main(["data", table, "--json", "--out", str(out), *options]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["columns"] == {"question": "Question", "reference_answer": "Result"}
+    assert (report["records"], report["duplicates"], report["other_columns"]) == (3, 1, ["Topic"])
+    assert report["notes"] == {"blank rows skipped": 1}
+    assert report["references"]["unreadable"] == ["\\boxed{}"]
+    assert (report["prompts"]["over_long"], report["prompts"]["max_tokens"]) == (1, 4)
+    assert [problem.reference_answer for problem in read_problems(str(out))] == ["007", "7", "\\boxed{}"]
+
+
+def test_a_file_is_replaced_only_when_asked(tmp_path, capsys):
+    source, out = tmp_path / "graded.csv", tmp_path / "out.jsonl"
+    source.write_text("problem,answer,response,correct\n1+1?,2,It is 2.,yes\n")
+    out.write_text("mine")
+    assert main(["data", str(source), "--out", str(out)]) == 2
+    assert "--overwrite" in capsys.readouterr().err
+    assert out.read_text() == "mine"
+    assert main(["data", str(source), "--out", str(out), "--overwrite"]) == 0
+    assert "1 correct, 0 incorrect" in capsys.readouterr().out
+    row = {"question": "1+1?", "reference_answer": "2", "completion": "It is 2.", "label": 1}
+    assert json.loads(out.read_text()) == row
+    assert sorted(tmp_path.iterdir()) == [source, out]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "--column reference_answer=NAME"),
+        (["--column", "Result"], "FIELD=NAME"),
+        (["--column", "qestion=x"], "Did you mean question?"),
+        (["--max-prompt-tokens", "5"], "needs --model"),
+    ],
+)
+def test_mistakes_exit_with_status_2(table, capsys, options, message):
+    assert main(["data", table, "--json", *options]) == 2
+    shown = capsys.readouterr()
+    assert message in shown.err
+    assert shown.out == ""
