@@ -61,18 +61,22 @@ def find_boxes(text: str, start: int = 0) -> list[Box]:
 def boxed_answer(text: str, boxes: list[Box]) -> tuple[Answer, int] | None:
     """The answer that ends with the last box, and where its first box starts. None if that box is open or empty."""
     pieces: list[tuple[int, int]] = []
-    joint, following = ", ", boxes[-1]
+    links: set[str] = set()
+    following = boxes[-1]
     for box in reversed(boxes[-_MAX_LISTED:]):
         link = _link(text[box.end : following.start]) if pieces else ", "
         if box.inside is None or link is None or not (content := text[slice(*box.inside)]).strip():
             break
         start = box.inside[0] + len(content) - len(content.lstrip())
         pieces.insert(0, (start, start + len(content.strip())))
-        joint, following = link if link == " or " else joint, box
+        links.add(link)
+        following = box
     if not pieces:
         return None
-    distinct = dict.fromkeys(text[start:end] for start, end in pieces)
-    return Answer(joint.join(distinct), (pieces[0][0], pieces[-1][1])), following.start
+    contents = [text[start:end] for start, end in pieces]
+    # A box that is merely repeated counts once, but "2 and 2" is two values.
+    listed = (" or " if " or " in links else ", ").join(contents if " and " in links else dict.fromkeys(contents))
+    return Answer(listed, (pieces[0][0], pieces[-1][1])), following.start
 
 
 def _link(gap: str) -> str | None:
@@ -85,4 +89,6 @@ def _link(gap: str) -> str | None:
     if not re.search(r"[A-Za-z=]", gap) or _NEXT_NAME.search(gap):
         return ", "
     in_one_sentence = not _SENTENCE_END.search(gap.strip())
-    return ", " if in_one_sentence and re.search(r"[,;]|\band\b", gap) and not _CONSEQUENCE.search(gap) else None
+    if not in_one_sentence or not re.search(r"[,;]|\band\b", gap) or _CONSEQUENCE.search(gap):
+        return None
+    return " and " if gap.strip(" ,") == "and" else ", "

@@ -172,7 +172,7 @@ def _read_content(text: str, start: int, end: int, question: str) -> Answer | No
         return Answer(content, (left, right))
     if sentences.is_bare(content) and "=" not in content:
         return Answer(content, (left, right))
-    return sentences.stated_answer(text, start, end, question, announced=True)
+    return sentences.stated_answer(text, start, end, question)
 
 
 def _is_overtaken(text: str, answer: Answer, end: int) -> bool:

@@ -31,6 +31,8 @@ _GRACE_S = 2.0  # A worker's own timer enforces the deadline. The parent steps i
 _CANARIES = (
     (Attempt("", "12", "The answer is 12."), Verdict.CORRECT),
     (Attempt("", "12", "The answer is 13."), Verdict.INCORRECT),
+    (Attempt("", r"2\sqrt{3}", r"\boxed{\sqrt{12}}"), Verdict.CORRECT),
+    (Attempt("", r"2\sqrt{3}", r"\boxed{\sqrt{13}}"), Verdict.INCORRECT),
 )
 
 

@@ -14,7 +14,9 @@ _DELIMITED = (
     r"\\\[.{1,600}?\\\]|\\\(.{1,600}?\\\)|\$\$.{1,600}?\$\$|\\begin\{\w{1,12}\}.{1,600}?\\end\{\w{1,12}\}"
     r"|(?<!\\)\$(?:\\text\{[^{}]{0,60}\}|\\.|(?!\b[a-z]{2,20} [a-z]{2,20}\b)[^$\n\\]){1,300}+\$(?!\d)"
 )
-_BREAK = re.compile(rf"{_DELIMITED}|[ap]\.m\.|(?P<end>[.!?。][*\"]{{0,2}}(?=\s)|\n)", re.S)
+_BREAK = re.compile(
+    rf"(?:{_DELIMITED})(?P<display>(?<=[]$])(?= [A-Z][a-z]))?|[ap]\.m\.|(?P<end>[.!?。][*\"]{{0,2}}(?=\s)|\n)", re.S
+)
 _FUNCTIONS = "sqrt|pi|sin|cos|tan|ln|log|exp"
 _PIECE = re.compile(
     rf"{_DELIMITED}|\\text\w{{0,2}}\{{[^{{}}]{{0,80}}\}}|\\[A-Za-z]+|(?:{_FUNCTIONS}|[ap]\.m|[AP]M|[ap]m)(?![A-Za-z])"
@@ -36,6 +38,7 @@ _SETTING = re.compile(
     re.I,
 )
 _COPULA = re.compile(r"(?:\b(?:is|are|was|were|be|equals)|[:=])[\s$\\(*\[]{0,6}\Z")
+_LONE_LETTER = re.compile(r"(?:\$|\\\() ?\\?[A-Za-z]+ ?(?:\$|\\\))")
 _LABEL = re.compile(r"\b(?:step|case|part|problem|question|example|figure|equation|number|page)\s#?\Z", re.I)
 _ASKED = re.compile(r"how many (?:more |fewer |total )?([a-z]+)", re.I)
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
@@ -50,7 +53,7 @@ class _Value(NamedTuple):
 
 def split_sentences(text: str, start: int, end: int) -> list[Span]:
     """The sentences and lines of `text[start:end]`. Delimited maths is never split."""
-    cuts = [start, *(found.end() for found in _BREAK.finditer(text, start, end) if found["end"]), end]
+    cuts = [start, *(found.end() for found in _BREAK.finditer(text, start, end) if found.lastgroup), end]
     return [(left, right) for left, right in zip(cuts, cuts[1:], strict=False) if text[left:right].strip()]
 
 
@@ -104,13 +107,13 @@ def is_finished(sentence: str) -> bool:
     return is_short and not sentence.endswith(tuple(",:;=+-/^(\\?×"))
 
 
-def stated_answer(text: str, start: int, end: int, question: str, *, announced: bool = False) -> Answer | None:
-    """The value that one sentence states. `announced`: it follows words such as "the answer is"."""
+def stated_answer(text: str, start: int, end: int, question: str) -> Answer | None:
+    """The value that one sentence states."""
     sentence = text[start:end]
     values = _find_values(sentence)
     if not values:
         return _stated_words(text, start, end)
-    chosen = _choose(sentence, values, question, announced)
+    chosen = _choose(sentence, values, question)
     if chosen is None:
         return None
     left, right = _result_of(sentence, chosen)
@@ -156,10 +159,13 @@ def _tidy(sentence: str, start: int, end: int | None) -> Span:
     return start, start + len(piece)
 
 
-def _choose(sentence: str, values: list[_Value], question: str, announced: bool) -> _Value | None:
+def _choose(sentence: str, values: list[_Value], question: str) -> _Value | None:
     """Narrow several values down to the one that answers the question. The reference plays no part in this."""
     if turn := max((found.end() for found in _TURN.finditer(sentence, 0, values[-1].start)), default=0):
-        values, announced = [value for value in values if value.start >= turn], announced and turn < values[0].start
+        values = [value for value in values if value.start >= turn]
+    values = [value for value in values if not _LONE_LETTER.fullmatch(sentence, *value)] or values
+    if _is_predicate(sentence, values):
+        return values[-1]
     if reason := _REASON.search(sentence, values[0].end):
         values = [value for value in values if value.start < reason.start()]
     if len(values) == 1:
@@ -175,6 +181,7 @@ def _choose(sentence: str, values: list[_Value], question: str, announced: bool)
     asked, given = _ASKED.findall(question), numbers_in(question)
     noun = re.compile(rf"\S* (?:\w+ )?{re.escape(asked[-1].rstrip('s'))}", re.I) if asked else None
     for keep in (
+        lambda value: sentence.endswith("**", 0, value.start) and sentence.count("**", 0, value.start) % 2,
         lambda value: not given or not numbers_in(sentence[value.start : value.end]) <= given,
         lambda value: noun and noun.match(sentence, value.start),
         lambda value: not _SETTING.search(before(value)),
@@ -182,6 +189,18 @@ def _choose(sentence: str, values: list[_Value], question: str, announced: bool)
     ):
         values = [value for value in values if keep(value)] or values
     return values[0] if len(values) == 1 else None
+
+
+def _is_predicate(sentence: str, values: list[_Value]) -> bool:
+    """Whether the sentence describes something at length, and ends by saying what it is: "The sum of ... is 14"."""
+    verbs = list(re.finditer(r"\b(?:is|are|equals|be)\b(?: approximately| about| exactly)?", sentence))
+    if not verbs or not re.fullmatch(r"[\s:*]*", sentence[verbs[-1].end() : values[-1].start] or "x"):
+        return False
+    said_already = any(_COPULA.search(sentence[: value.start]) for value in values[:-1]) and not re.search(
+        r"\b(?:when|that|if|which)\b.*\bis\b.*\bis\b", sentence
+    )
+    opening = re.match(r"\W*(?:\w+, |[Ss]o |Given [^,]*, )?[Tt]he ", sentence)
+    return bool(opening and not said_already and not re.search(r"\bor\b", sentence[values[0].end :]))
 
 
 def _only_setting(sentence: str, values: list[_Value], chosen: _Value) -> bool:
