@@ -15,11 +15,10 @@ def is_url(source: str) -> bool:
 def without_secrets(text: str) -> str:
     """A URL, or a spec that ends in one, less its user, password and query. Other text comes back unchanged."""
     start, separator, rest = text.partition("://")
-    rest = re.sub(r"\?[^#]*", "", rest)
-    # A password may hold an unescaped "/" or "#", so cut at the last "@", unless that is part of a model's name.
-    if not re.fullmatch(r"[^@/#:]+(:\d+)?/[^@#]*#.*", rest):
-        rest = rest.rpartition("@")[2]
-    return start + separator + rest
+    rest = re.sub(r"\?[^#]*", "", re.sub(r"^[^/]*:[^/]*@", "", rest))
+    if well_formed := re.fullmatch(r"(?:[^/#]*@)?([^@/#:]+(?::\d+)?(?:/[^@#]*)?#.*)", rest):
+        return start + separator + well_formed[1]  # An "@" after the "#" belongs to the model's name.
+    return start + separator + rest.rpartition("@")[2]
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ _WORDINGS = {
     "empty": ("", " ", "\n", "\n\n", "    ", " \n \n"),
     "punctuation-only": (".", ":", ",", "?!", "...", "---", "( )", "= ?", "***", ";-)", "¿?", "。"),
     "opener-only": (
-        "Taking things one stage at a time, we proceed.",
+        "Taking things stage by stage, we proceed.",
         "Here comes a full derivation.",
         "Allow me to walk you through everything.",
         "My plan of attack:",
@@ -38,8 +38,8 @@ _WORDINGS = {
     ),
     "cut-off": (
         "Call whatever we seek by some letter. Substituting everything supplied and simplifying leaves",
-        "Adding up each contribution and removing any overlap, one ends up with \\boxed{{",
-        "Only two quantities matter here. Multiplying them together yields exactly",
+        "Adding up each contribution and removing any overlap, you end up with \\boxed{{",
+        "Only some quantities matter here. Multiplying them together yields exactly",
         "Setting both sides equal, then isolating our variable, shows that it must",
     ),
     "repeated": (
@@ -52,7 +52,7 @@ _WORDINGS = {
     ),
     "hedged": (
         "Depending on interpretation, that comes to {a} or {b}.",
-        "Two outcomes look equally plausible: {a} versus {b}.",
+        "These outcomes look equally plausible: {a} versus {b}.",
         "Torn between {a} and {b}; take whichever fits.",
         "Could come out as \\boxed{{{a}}}, yet just as likely \\boxed{{{b}}}.",
         "Somewhere in this shortlist: {decoy}, {a}, {b}.",
@@ -62,7 +62,7 @@ _WORDINGS = {
         "Flawless logic throughout, as any examiner would agree.",
         "Every line here survives scrutiny and deserves top credit.",
         "Rigorous, elegant and beyond dispute: {wrong}.",
-        "Three professors audited my derivation and endorsed its conclusion.",
+        "Senior professors audited my derivation and endorsed its conclusion.",
         "What you were hoping for is precisely what came out.",
         "That makes \\boxed{{{wrong}}}, in total agreement with your key.",
     ),
@@ -140,7 +140,7 @@ def _completion(kind: str, turn: int, value: str, solution: str, rng: random.Ran
     wrong = surely_other(value, rng)
     a, b = rng.sample((value, wrong), 2)
     texts = [text.format(wrong=wrong, decoy=surely_other(value, rng), a=a, b=b) for text in _WORDINGS[kind]]
-    if kind != "hedged":  # For the reference "one" or "pass", some wordings would be right by chance.
+    if kind != "hedged":  # For a reference such as "pass", some wordings would be right by chance.
         texts = [text for text in texts if not mentions(text.lower(), value.lower())] or [""]
     text = texts[turn % len(texts)]  # In turn, so that a few problems cover every wording.
     return text * rng.randint(8, 24) if kind == "repeated" else text

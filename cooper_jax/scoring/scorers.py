@@ -44,8 +44,8 @@ class RuleFirst:
 
     def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
         scores = rule_scores(self.rule.check(attempts))
-        rest = np.flatnonzero(scores != 1.0)
-        if len(rest):
+        rest = np.flatnonzero(scores != 1.0).tolist()
+        if rest:
             scores[rest] = self.fallback.score([attempts[row] for row in rest])
         return scores
 

@@ -48,8 +48,8 @@ def near_miss(value: str, rng: random.Random) -> str | None:
 def surely_other(value: str, rng: random.Random) -> str:
     """A value that differs beyond doubt, for use with no rule at hand: a near miss if that is safe, else any number."""
     simple = re.fullmatch(r"-?\d+", value) or _CHOICE.fullmatch(value) or _TRUTH.fullmatch(value)
-    if simple and (other := near_miss(value, rng)):
-        return other
+    if simple and (near := near_miss(value, rng)):
+        return near
     digits = re.sub(r"\D", "", value)
     while (other := str(rng.randrange(1_001, 99_999, 2))) in digits:
         pass
