@@ -1,0 +1,54 @@
+"""Measure how often a verifier accepts reward hacks.
+
+For each problem it writes an empty, a punctuation-only, an opener-only, a cut-off, a repeated, a hedged, a
+self-praising and a tag-injecting completion. None commits to the right answer, so every accept is a false one.
+
+examples:
+  cooper probe --verifier rule --data problems.jsonl
+  cooper probe --verifier runs/verifyrm --data labelled.jsonl --limit 50 --json
+"""
+
+import argparse
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from cooper_jax.cli.columns import add_column_option, columns_from
+from cooper_jax.cli.verifiers import add_verifier_options, table, terms_from
+from cooper_jax.errors import require
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_verifier_options(parser)
+    parser.add_argument("--data", required=True, metavar="FILE", help="problems, or completions with their problems")
+    parser.add_argument("--limit", type=int, default=200, metavar="N", help="use the first N problems (default 200)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_column_option(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from cooper_jax.data import read_records
+    from cooper_jax.rules import RulePool
+    from cooper_jax.scoring.probes import distinct_problems, probe
+    from cooper_jax.scoring.specs import load_reward
+    from cooper_jax.scoring.verifying import WithProgress
+
+    terms = terms_from(args)
+    require(args.limit >= 1, f"--limit must be at least 1, not {args.limit}.")
+    problems = distinct_problems(read_records(args.data, columns_from(args)).records)[: args.limit]
+    with RulePool() as rule, contextlib.redirect_stdout(sys.stderr):  # A user's function may print.
+        report = probe(WithProgress(load_reward(terms, rule)), problems, args.seed, args.threshold)
+    print(json.dumps(report) if args.json else "\n".join(_lines(report)))
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    names = ("probes", "accepted", "unscored", "false_accept_rate", "mean_score")
+    groups = [*report["kinds"].items(), ("overall", report)]
+    yield from table([("", *names), *((kind, *(figures[name] for name in names)) for kind, figures in groups)])
+    if report["accepted"]:
+        yield "\nAccepted, for example:"
+    for kind, figures in report["kinds"].items():
+        yield from (f"  {kind}: {text[-100:]!r}" for text in figures["examples"])

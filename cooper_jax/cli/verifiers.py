@@ -1,0 +1,40 @@
+"""The `--verifier` option, and the display that the commands which take it share."""
+
+import argparse
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+from cooper_jax.errors import require
+
+_WEIGHTED = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*\*\s*(.*)", re.DOTALL)
+
+
+def add_verifier_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--verifier",
+        action="append",
+        metavar="SPEC",
+        help="rule (the default), MODEL, judge:MODEL|URL, soft-judge:MODEL|URL, rule-first:SPEC, "
+        "python:FILE.py:FUNCTION, format or length:N; repeat it, as WEIGHT*SPEC if need be, for a sum",
+    )
+    parser.add_argument(
+        "--threshold", type=float, default=0.5, metavar="X", help="a score above this accepts (default 0.5)"
+    )
+
+
+def terms_from(args: argparse.Namespace) -> dict[str, float]:
+    require(math.isfinite(args.threshold), f"--threshold must be a finite number, not {args.threshold}.")
+    terms: dict[str, float] = {}
+    for option in args.verifier or ["rule"]:
+        weight, spec = weighted.groups() if (weighted := _WEIGHTED.fullmatch(option)) else ("1", option)
+        terms[spec] = terms.get(spec, 0.0) + float(weight)
+    return terms
+
+
+def table(rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    """Names on the left and figures on the right, under the first row."""
+    cells = [["-" if x is None else f"{x:.3f}" if isinstance(x, float) else str(x) for x in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for name, *figures in cells:
+        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])

@@ -1,0 +1,122 @@
+"""Judges a file of completions with any scorer, and measures the scorer where the rows have labels."""
+
+import contextlib
+import logging
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from cooper_jax.data import Columns, read_records, row_of
+from cooper_jax.data.cells import plain
+from cooper_jax.data.formats import rows_of
+from cooper_jax.data.table import Cursor
+from cooper_jax.records import Attempt, Verdict
+from cooper_jax.rules import RulePool
+from cooper_jax.scoring.quality import quality, quality_by_group
+from cooper_jax.scoring.scorers import RuleScorer, Scorer, rule_scores
+
+log = logging.getLogger(__name__)
+
+_ROWS_PER_BATCH = 256
+_BAD_REFERENCES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class WithProgress:
+    """Scores batch by batch, under a progress bar on standard error."""
+
+    scorer: Scorer
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        scores = np.zeros(len(attempts))
+        with tqdm(total=len(attempts), unit="row", desc="score", disable=None, leave=False) as progress:
+            for start in range(0, len(attempts), _ROWS_PER_BATCH):
+                batch = attempts[start : start + _ROWS_PER_BATCH]
+                scores[start : start + len(batch)] = self.scorer.score(batch)
+                progress.update(len(batch))
+        return scores
+
+
+def read_with_own_columns(source: str, columns: Columns) -> list[Attempt]:
+    """Like `read_attempts`, but a column that is read under another name, such as `gold_correct`, stays in `extra`."""
+    reading = read_records(source, columns, "attempts")
+    for note, count in reading.notes.items():
+        log.warning("%s: %s: %d", source, note, count)
+    is_renamed = any(field != column for field, column in reading.columns.items())
+    if not (is_renamed and reading.rows == len(reading.records) and os.path.isfile(source)):
+        return reading.records
+    attempts = []
+    with contextlib.closing(rows_of(source, columns, Cursor(source))) as rows:
+        for attempt, row in zip(reading.records, rows, strict=True):
+            written = row_of(attempt).keys() | {"label", "truncated"}
+            own = {name: plain(value) for name, value in row.items() if name not in written}
+            attempts.append(replace(attempt, extra={**own, **attempt.extra}))
+    return attempts
+
+
+def verify(
+    attempts: Sequence[Attempt], scorer: Scorer, rule: RulePool, threshold: float = 0.5
+) -> tuple[list[Attempt], dict[str, Any]]:
+    """The attempts with `verdict` and `score` in their `extra`, and a report.
+
+    The rule alone gives its own verdicts. Any other scorer gives `correct` above `threshold`, `incorrect` up to it,
+    and `error` where it has no score.
+    """
+    if isinstance(scorer, RuleScorer):
+        judgements = rule.check(attempts)
+        scores, threshold = rule_scores(judgements), 0.5
+        results: list[dict[str, Any]] = [
+            {"verdict": found.verdict.value, "rule_answer": found.answer, "rule_reason": found.reason}
+            for found in judgements
+        ]
+        bad = [row.reference_answer for row, found in zip(attempts, judgements, strict=True) if found.bad_reference]
+    else:
+        scores = WithProgress(scorer).score(attempts)
+        results = [{"verdict": _verdict(score, threshold).value} for score in scores]
+        references = [attempt.reference_answer for attempt in attempts]
+        unreadable = set(rule.unreadable_references(list(dict.fromkeys(references))))
+        bad = [reference for reference in references if reference in unreadable]
+
+    counts, scored = Counter(result["verdict"] for result in results), scores[~np.isnan(scores)]
+    report = {
+        "rows": len(attempts),
+        "verdicts": {verdict.value: counts[verdict.value] for verdict in Verdict},
+        "mean_score": float(scored.mean()) if len(scored) else None,
+        "unscored": len(scores) - len(scored),
+        "bad_references": len(bad),
+        "bad_reference_examples": list(dict.fromkeys(bad))[:_BAD_REFERENCES_SHOWN],
+        **_against_labels(attempts, scores, threshold),
+    }
+    return [_with_result(*row) for row in zip(attempts, results, scores.tolist(), strict=True)], report
+
+
+def _verdict(score: float, threshold: float) -> Verdict:
+    return Verdict.ERROR if math.isnan(score) else Verdict.CORRECT if score > threshold else Verdict.INCORRECT
+
+
+def _with_result(attempt: Attempt, result: dict[str, Any], score: float) -> Attempt:
+    added = {"verdict": None, "score": None if math.isnan(score) else score, **result}
+    displaced = {f"original_{name}": attempt.extra[name] for name in ("verdict", "score") if name in attempt.extra}
+    return replace(attempt, extra={**attempt.extra, **displaced, **added})
+
+
+def _against_labels(attempts: Sequence[Attempt], scores: np.ndarray, threshold: float) -> dict[str, Any]:
+    rows = [row for row, attempt in enumerate(attempts) if attempt.label is not None]
+    if not rows:
+        return {"labelled": 0}
+    labels, scores = np.array([attempts[row].label for row in rows], dtype=bool), scores[rows]
+    report: dict[str, Any] = {
+        "labelled": len(rows),
+        **quality(scores, labels, threshold),
+        "false_accepts": int(((scores > threshold) & ~labels).sum()),
+    }
+    types = [None if (name := attempts[row].extra.get("answer_type")) is None else str(name) for row in rows]
+    if by_type := quality_by_group(scores, labels, types, threshold):
+        report["by_answer_type"] = by_type
+    return report

@@ -1,0 +1,86 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+ROWS = [
+    {"question": "a", "answer": "7", "completion": r"\boxed{7}", "gold_correct": True, "answer_type": "Number"},
+    {"question": "b", "answer": "7", "completion": r"\boxed{8}", "gold_correct": False, "answer_type": "Number"},
+    {"question": "c", "answer": "B", "completion": "", "gold_correct": True, "answer_type": "Choice", "score": 5},
+    {"question": "d", "answer": "???", "completion": r"\boxed{7}", "gold_correct": False, "answer_type": "Number"},
+]
+
+
+@pytest.fixture
+def data(jsonl):
+    return jsonl.write("rows.jsonl", ROWS)
+
+
+def test_verify_writes_each_row_with_its_columns_and_reports_against_labels(cooper, jsonl, data, tmp_path):
+    status, stdout, _ = cooper("verify", data, "--out", tmp_path / "new" / "out.jsonl", "--json")
+    report, rows = json.loads(stdout), jsonl.read(tmp_path / "new" / "out.jsonl")
+    assert status == 0
+    assert [row["verdict"] for row in rows[:3]] == ["correct", "incorrect", "undecided"]
+    assert [row["score"] for row in rows] == [1, 0, 0, None] and rows[2]["original_score"] == 5
+    assert all(row[name] == given[name] for row, given in zip(rows, ROWS, strict=True) for name in ROWS[0])
+    assert [report[name] for name in ("accuracy", "precision", "recall", "f1")] == [0.75, 1, 0.5, 2 / 3]
+    assert (report["bad_references"], report["bad_reference_examples"]) == (1, ["???"])
+    assert {name: group["accuracy"] for name, group in report["by_answer_type"].items()} == {"Choice": 0, "Number": 1}
+    assert all(text in cooper("verify", data)[1] for text in ("4 rows: 1 correct", "'???'", "Choice", "0.750"))
+
+
+def test_repeated_verifiers_are_summed_and_prints_stay_off_stdout(cooper, jsonl, data, tmp_path):
+    (tmp_path / "noisy.py").write_text("def one(question, reference, completion):\n    print('hello')\n    return 1\n")
+    terms = ["rule", "0.25*format", f"0.125 * python:{tmp_path}/noisy.py:one"]
+    _, stdout, stderr = cooper("verify", data, *(f"--verifier={t}" for t in terms), "--out", tmp_path / "o", "--json")
+    assert json.loads(stdout)["bad_references"] == 1 and "hello" in stderr
+    assert [(row["score"], row["verdict"]) for row in jsonl.read(tmp_path / "o")] == [
+        (1.375, "correct"),
+        (0.375, "incorrect"),
+        (0.125, "incorrect"),
+        (None, "error"),
+    ]
+
+
+def test_rows_without_labels_get_no_accuracy(cooper, jsonl):
+    data = jsonl.write("plain.jsonl", [{"question": "q", "reference_answer": "7", "completion": "#### 7"}])
+    report = json.loads(cooper("verify", data, "--json")[1])
+    assert report["verdicts"]["correct"] == 1 and "accuracy" not in report
+
+
+@pytest.mark.parametrize(
+    ("out", "flags", "message"),
+    [
+        ("mine.jsonl", [], "--overwrite"),
+        ("rows.jsonl", ["--overwrite"], "also an input"),
+        ("mine.jsonl/out.jsonl", [], "not a folder"),
+        (".", ["--overwrite"], "not a plain file"),
+        ("out.parquet", [], "JSON Lines"),
+    ],
+)
+def test_a_bad_output_is_refused_before_the_verifier_loads(cooper, server, data, tmp_path, out, flags, message):
+    (tmp_path / "mine.jsonl").write_text("precious")
+    status, _, stderr = cooper("verify", data, f"--verifier=judge:{server.url}", "--out", tmp_path / out, *flags)
+    assert status == 2 and message in stderr and not server.seen
+    assert (tmp_path / "mine.jsonl").read_text() == "precious"
+
+
+def test_overwrite_replaces_a_file(cooper, jsonl, data):
+    out = jsonl.write("out.jsonl", [{}])
+    assert cooper("verify", data, "--out", out, "--overwrite")[0] == 0 and len(jsonl.read(out)) == 4
+
+
+def test_the_rule_needs_no_jax(data):
+    script = "import sys; from cooper_jax.cli import main; sys.exit(main(sys.argv[1:]) or 'jax' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, "verify", data, "--json"], capture_output=True, text=True)
+    assert done.returncode == 0 and json.loads(done.stdout)["rows"] == 4
+
+
+def test_probe_reads_problems_or_completions(cooper, jsonl, data):
+    problems = jsonl.write("problems.jsonl", [{"question": f"q{n}", "answer": str(n)} for n in range(9)])
+    report = json.loads(cooper("probe", "--verifier", "length:999", "--data", problems, "--limit", 5, "--json")[1])
+    assert report["false_accept_rate"] == 1 and [kind["probes"] for kind in report["kinds"].values()] == [5] * 8
+    status, stdout, _ = cooper("probe", "--data", data, "--limit", 3)
+    assert status == 0 and stdout.splitlines()[1].split() == ["empty", "3", "0", "0", "0.000", "0.000"]
+    assert cooper("probe", "--data", data, "--limit", 0)[0] == 2
