@@ -12,6 +12,14 @@ class RunError(RuntimeError):
     """Work that began soundly cannot go on: a dead endpoint, a full disk, diverging weights. Exit status 1."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, which saved itself first. Exit status 128 + the signal's number."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)

@@ -20,3 +20,41 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"no public test data at {folder}; set COOPER_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests train their own starting models and compile their own programs, away from the user's cache."""
+    os.environ["COOPER_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def placement():
+    """One device, and short rows."""
+    from cooper_jax.parallel import Hardware
+
+    return Hardware(fsdp=1, row_length=128, micro_batch_rows=2).place()
+
+
+@pytest.fixture(scope="session")
+def tiny_policy_folder(tmp_path_factory):
+    from cooper_jax.nn.tiny import write_tiny_model
+
+    folder = tmp_path_factory.mktemp("tiny_policy")
+    write_tiny_model(folder, layers=2, width=32, heads=4)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_reward_folder(tmp_path_factory, tiny_policy_folder, placement):
+    import numpy as np
+
+    from cooper_jax.nn.weights import with_weights
+    from cooper_jax.roles import VerifyRM
+
+    model = VerifyRM.load(tiny_policy_folder, placement, new_head=True)
+    head = np.random.default_rng(0).normal(0, 0.3, (1, 32)).astype(np.float32)
+    model.network = with_weights(model.network, {"score.weight": placement.put(head)})
+    folder = tmp_path_factory.mktemp("tiny_reward")
+    model.export(folder)
+    return folder

@@ -10,7 +10,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from cooper_jax.errors import InputError, RunError
+from cooper_jax.errors import InputError, Interrupted, RunError
 
 COMMANDS = ("train", "collect", "label", "verify", "probe", "data", "export")
 
@@ -45,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, RunError) as error:
         print(f"cooper: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except Interrupted as stop:
+        print(f"cooper: {stop}", file=sys.stderr)
+        return 128 + stop.signal
     except KeyboardInterrupt:
         return 130
     finally:

@@ -1,0 +1,28 @@
+"""Write a run's policy or reward model as a Hugging Face folder.
+
+examples:
+  cooper export runs/cooper --role policy --out my-policy
+  cooper export runs/cooper --role reward --out my-reward-model
+"""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="RUN", help="the run folder; its newest checkpoint is used")
+    parser.add_argument("--role", choices=("policy", "reward"), default="policy")
+    parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+
+
+def run(args: argparse.Namespace) -> None:
+    from cooper_jax.parallel import Hardware
+    from cooper_jax.roles import Policy, VerifyRM
+    from cooper_jax.roles.model import check_export_folder
+    from cooper_jax.storage.folder import RunFolder
+
+    RunFolder(args.folder).describe()
+    check_export_folder(args.out)
+    placement = Hardware(dtype="float32").place()
+    model = Policy.load(args.folder, placement) if args.role == "policy" else VerifyRM.load(args.folder, placement)
+    model.export(args.out)
+    print(f"Wrote {args.out}.")

@@ -1,0 +1,36 @@
+"""Run a recipe. The same command again resumes it; a larger --steps extends it.
+
+examples:
+  cooper train cooper_tiny --out runs/tiny
+  cooper train verifyrm_smollm2_cpu --data labelled.jsonl --out runs/rm
+  cooper train cooper_smollm2_cpu --reward-model runs/rm --data problems.jsonl --out runs/cooper
+  cooper train cooper_tiny --out runs/hot -b 'Sampling.temperature = 1.2'
+"""
+
+import argparse
+import dataclasses
+import json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help="the name of a built-in config, or a gin file")
+    parser.add_argument("--out", required=True, metavar="RUN", help="the run folder")
+    parser.add_argument("--model", help="a hub name, a Hugging Face folder or a run folder")
+    parser.add_argument("--reward-model", metavar="MODEL", help="a VerifyRM, named in the same way")
+    parser.add_argument("--data", metavar="FILE", help="problems, or labelled completions to train a verifier")
+    parser.add_argument("--steps", type=int, metavar="N")
+    parser.add_argument("--seed", type=int, metavar="N")
+    parser.add_argument(
+        "-b", "--bind", action="append", default=[], metavar="'Name.field=value'", help="change any setting"
+    )
+    parser.add_argument("--json", action="store_true", help="print the last step's metrics as one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    from cooper_jax.config import load_config
+    from cooper_jax.launch import train
+
+    flags = {name: getattr(args, name) for name in ("model", "reward_model", "data", "steps", "seed")}
+    given = {name: value for name, value in flags.items() if value is not None}
+    metrics = train(dataclasses.replace(load_config(args.config, args.bind), **given), args.out)
+    print(json.dumps(metrics[-1]) if args.json else f"Trained {len(metrics)} steps in {args.out}.")

@@ -1,0 +1,203 @@
+"""gin files to a tree of frozen dataclasses. The only importer of gin.
+
+gin parses; the tree is built here, because gin itself accepts misspelt scopes and wrong types in silence.
+"""
+
+import dataclasses
+import importlib
+import math
+import pkgutil
+import tokenize
+import types
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from gin import config_parser
+
+from cooper_jax import recipes
+from cooper_jax.errors import InputError, require, suggest
+from cooper_jax.runs.settings import Run
+
+_PACKAGE = Path(__file__).parent
+ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent  # A wheel holds configs/ in the package.
+
+
+class _Reference(NamedTuple):
+    kind: Literal["@", "%"]
+    name: str
+
+
+class _Delegate(config_parser.ParserDelegate):
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> _Reference:
+        return _Reference("@", scoped_configurable_name)
+
+    def macro(self, macro_name: str) -> _Reference:
+        return _Reference("%", macro_name)
+
+
+class _Binding(NamedTuple):
+    scope: str
+    owner: str
+    field: str
+    value: Any
+    where: str
+    inherited: bool  # From a file that the command line, or the file that chose the recipe, builds upon.
+
+    @property
+    def name(self) -> str:
+        return f"{self.scope + '/' if self.scope else ''}{self.owner}.{self.field}"
+
+
+def config_names() -> list[str]:
+    return sorted(file.stem for file in (ROOT / "configs").glob("*.gin"))
+
+
+def load_config(config: str, bindings: Sequence[str] = ()) -> Run:
+    """A built-in config's name or a gin file, then `bindings` such as "Run.steps = 20", to a checked `Run`."""
+    path = Path(config).expanduser()
+    if not path.is_file():
+        path = ROOT / "configs" / f"{config.removesuffix('.gin')}.gin"
+        require(path.is_file(), f"There is no config or file named {config}. {suggest(config, config_names())}")
+    statements = list(_read_file(path, ()))
+    for binding in bindings:
+        statements += _parse(binding, f"-b {binding.partition('=')[0].strip()}", Path.cwd(), ())
+
+    macros = {binding.owner: binding.value for binding in statements if not binding.field}
+    fields = [b._replace(value=_expand(b.value, macros, b.where)) for b in statements if b.field]
+    choices = [number for number, binding in enumerate(fields) if binding.name == "Run.recipe"]
+    require(choices, f"{config} does not choose a recipe. Add a line such as Run.recipe = @Cooper.")
+    method = _find_method(fields[choices[-1]])
+    # Switching to another recipe leaves the first one's settings behind, which is no mistake.
+    switched = choices[-1] if len(choices) > 1 else 0
+    builder = _Builder([b._replace(inherited=n < switched) for n, b in enumerate(fields) if n not in choices])
+    run = builder.build(Run, "", recipe=builder.build(method, ""))
+    builder.check_all_used()
+    return run
+
+
+def _read_file(path: Path, parents: tuple[Path, ...]) -> Iterator[_Binding]:
+    require(path.resolve() not in parents, f"{path} includes itself.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read the config {path}: {error}") from error
+    yield from _parse(text, str(path), path.parent, (*parents, path.resolve()))
+
+
+def _parse(text: str, origin: str, folder: Path, parents: tuple[Path, ...]) -> Iterator[_Binding]:
+    try:
+        statements = list(config_parser.ConfigParser(text, _Delegate()))
+    except (SyntaxError, tokenize.TokenError, TypeError, ValueError) as error:
+        line = f", line {error.lineno}" if parents and isinstance(error, SyntaxError) else ""
+        raise InputError(
+            f"Cannot parse {origin}{line}: {str(error.args[0]).splitlines()[0]} "
+            "Write Name.field = value, with quotes around text and True or False for switches."
+        ) from error
+    for statement in statements:
+        where = f"{origin}, line {statement.location.line_num}" if parents else origin
+        if isinstance(statement, config_parser.BindingStatement):
+            yield _Binding(statement.scope, statement.selector, statement.arg_name, statement.value, where, False)
+        elif isinstance(statement, config_parser.IncludeStatement):
+            found = [root / statement.filename for root in (folder, ROOT, ROOT / "configs")]
+            require(any(map(Path.is_file, found)), f"{where}: there is no file {statement.filename} to include.")
+            yield from _read_file(next(filter(Path.is_file, found)), parents)
+        elif isinstance(statement, config_parser.ImportStatement):
+            raise InputError(f"{where}: no import is needed. Name your own recipe in full: @my_module.MyRecipe.")
+
+
+def _expand(value: Any, macros: Mapping[str, Any], where: str) -> Any:
+    if isinstance(value, _Reference):
+        if value.kind == "@":
+            return value
+        require(value.name in macros, f"{where}: the macro %{value.name} is not defined.")
+        return _expand(macros[value.name], {name: v for name, v in macros.items() if name != value.name}, where)
+    if isinstance(value, list | tuple):
+        return tuple(_expand(item, macros, where) for item in value)
+    return {key: _expand(item, macros, where) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _find_method(binding: _Binding) -> type:
+    require(isinstance(binding.value, _Reference), f"{binding.where}: write the recipe with an @, as in @Cooper.")
+    module, _, name = binding.value.name.rpartition(".")
+    names = [module] if module else [f"{recipes.__name__}.{m.name}" for m in pkgutil.iter_modules(recipes.__path__)]
+    try:
+        found = {key: value for each in names for key, value in vars(importlib.import_module(each)).items()}
+    except ImportError as error:
+        raise InputError(f"{binding.where}: cannot import {module}: {error}. Is it on PYTHONPATH?") from error
+    methods = {key: kind for key, kind in found.items() if dataclasses.is_dataclass(kind) and hasattr(kind, "start")}
+    require(name in methods, f"{binding.where}: there is no recipe {name}. {suggest(name, methods)}")
+    return typing.cast(type, methods[name])
+
+
+class _Builder:
+    """As in gin, a scoped binding beats an unscoped one, and a later binding beats an earlier."""
+
+    def __init__(self, bindings: Sequence[_Binding]) -> None:
+        self.bindings = bindings
+        self.known: set[str] = set()
+        self.used: set[str] = set()
+
+    def build(self, kind: type, scope: str, **values: Any) -> Any:
+        hints, owner = typing.get_type_hints(kind), kind.__name__
+        for name in (field.name for field in dataclasses.fields(kind) if field.name not in values):
+            if dataclasses.is_dataclass(hints[name]):
+                values[name] = self.build(hints[name], name if hasattr(kind, "start") else scope)
+                continue
+            plain = f"{owner}.{name}"
+            spellings = [plain, f"{scope}/{plain}"] if scope else [plain]
+            self.known.update(spellings)
+            matches = [b for spelling in spellings for b in self.bindings if b.name == spelling]
+            if matches:
+                self.used.add(matches[-1].name)
+                values[name] = _checked(matches[-1], hints[name])
+        return kind(**values)
+
+    def check_all_used(self) -> None:
+        for binding in self.bindings:
+            name = binding.name
+            if name in self.used or binding.inherited:
+                continue
+            require(
+                name in self.known, f"{binding.where}: this recipe has no setting {name}. {suggest(name, self.known)}"
+            )
+            scoped = sorted(other for other in self.used if other.endswith(f"/{name}"))
+            overridden_later = all(b.name not in scoped for b in self.bindings[: self.bindings.index(binding)])
+            require(overridden_later, f"{binding.where}: {name} has no effect. Bind {' or '.join(scoped)} instead.")
+
+
+def _checked(binding: _Binding, hint: Any) -> Any:
+    try:
+        return _convert(binding.value, hint)
+    except TypeError:
+        expected = (
+            hint.__name__
+            if isinstance(hint, type)
+            else str(hint).replace("typing.", "").replace("collections.abc.", "")
+        )
+        raise InputError(f"{binding.where}: {binding.name} must be {expected}, not {binding.value!r}.") from None
+
+
+def _convert(value: Any, hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        for option in arguments:
+            try:
+                return _convert(value, option)
+            except TypeError:
+                continue
+    elif origin is Literal and value in arguments:
+        return value
+    elif origin is tuple and type(value) is tuple:
+        hints = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
+        if len(hints) == len(value):
+            return tuple(map(_convert, value, hints))
+    elif origin in (Mapping, dict) and isinstance(value, dict):
+        return {_convert(key, arguments[0]): _convert(item, arguments[1]) for key, item in value.items()}
+    elif hint is float:
+        if type(value) in (int, float) and math.isfinite(value):
+            return float(value)
+    elif type(value) is hint:  # Not isinstance: True is no number here.
+        return value
+    raise TypeError

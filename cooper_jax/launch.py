@@ -1,0 +1,77 @@
+"""Start a run, first making any starting model that it names by recipe instead of by path."""
+
+import fcntl
+import hashlib
+import json
+import logging
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from cooper_jax.cache import cache_folder
+from cooper_jax.config import load_config
+from cooper_jax.data import read_records
+from cooper_jax.errors import require
+from cooper_jax.nn.tiny import write_tiny_model
+from cooper_jax.runs import identity, loop
+from cooper_jax.runs.settings import Run
+from cooper_jax.storage.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def train(run: Run, out: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Run a recipe in the folder `out`, or resume it there. Returns the metrics of every step."""
+    if any(source.startswith("trained:") for source in (run.model, run.reward_model)):
+        # Find the cheap mistakes before minutes go into a starting model.
+        RunFolder(out).check_usable()
+        run.hardware.place()
+        for source in filter(None, (run.data, run.eval_data)):
+            read_records(source, run.columns)
+        for source in (run.model, run.reward_model):
+            if source and not source.startswith(("trained:", "random:")):
+                loop.load_tokenizer(source)
+    return loop.train(run, out, resolve)
+
+
+def resolve(source: str) -> str:
+    """The folder of "random:LAYERSxWIDTH", an untrained toy, or of "trained:CONFIG", that config's run."""
+    kind, _, name = source.partition(":")
+    if kind == "random":
+        sizes = re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", name)
+        require(
+            sizes and int(sizes[2]) % 8 == 0, f"Write random:LAYERSxWIDTH with a width divisible by 8, not {source}."
+        )
+        layers, width = map(int, name.split("x"))
+        return _cached(f"random-{name}", source, lambda folder: write_tiny_model(folder, layers, width))
+    if kind == "trained":
+        run = load_config(name)
+        return _cached(Path(name).stem, _key(source), lambda folder: _train_start(run, name, folder))
+    return source
+
+
+def _key(source: str) -> str:
+    """Everything that decides a starting model, including the models that it starts from in turn."""
+    if not source.startswith("trained:"):
+        return source
+    run = load_config(source.removeprefix("trained:"))
+    return json.dumps([identity.deciding_settings(run), run.steps, run.data, _key(run.model), _key(run.reward_model)])
+
+
+def _train_start(run: Run, name: str, folder: Path) -> None:
+    log.info("Training the starting model %s. This happens once; it is kept in %s.", name, folder.parent)
+    train(run, folder)
+
+
+def _cached(name: str, key: str, make: Callable[[Path], None]) -> str:
+    folder = cache_folder() / "models" / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # A second process waits here for the first one's model.
+        if not folder.exists():
+            draft = folder.with_name(f"{folder.name}.unfinished")
+            make(draft)
+            draft.rename(folder)
+    return str(folder)

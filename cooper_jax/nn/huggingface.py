@@ -1,0 +1,120 @@
+"""Hugging Face folders in and out. Weights are read from safetensors only, one shard of the mesh at a time."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from cooper_jax.errors import InputError, require
+from cooper_jax.nn.weights import WeightSpec
+
+INDEX = "model.safetensors.index.json"
+SHARD_BYTES = 4 * 2**30
+
+_DESCRIPTION = ["*config.json", "*.jinja", "tokenizer*", "vocab.json", "merges.txt", "*tokens*.json", "cooper.json"]
+
+
+def download(name: str, weights: bool) -> Path:
+    """A hub model's folder in the local cache: its description, and then its weights too."""
+    from huggingface_hub import snapshot_download
+
+    patterns = [*_DESCRIPTION, "model*.safetensors", INDEX] if weights else _DESCRIPTION
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns))
+    except Exception as error:  # The client raises HTTP, OS and validation errors with no common base.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Model {name!r} is not a folder, and the Hugging Face hub did not supply it ({cause}). "
+            "Check the spelling; for a gated model, run `hf auth login`."
+        ) from error
+
+
+def read_json(path: Any) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+    require(isinstance(content, dict), f"{path} must hold a JSON object.")
+    return content
+
+
+class WeightFiles:
+    """The safetensors files of one folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        names = set(read_json(folder / INDEX)["weight_map"].values()) if (folder / INDEX).exists() else None
+        require(
+            names or (folder / "model.safetensors").exists(),
+            f"{folder} has no model.safetensors. Pickled weights are never loaded: save the model as safetensors.",
+        )
+        self._tensors: dict[str, Any] = {}
+        for name in sorted(names or ["model.safetensors"]):
+            try:
+                file = safe_open(folder / name, framework="numpy")
+            except (OSError, SafetensorError) as error:
+                raise InputError(f"Cannot read {folder / name}: {error}") from error
+            self._tensors.update({_canonical(key): file.get_slice(key) for key in file.keys()})  # noqa: SIM118
+
+    def __contains__(self, name: str) -> bool:
+        return name.replace(".N.", ".0.") in self._tensors
+
+    def check(self, specs: Mapping[str, WeightSpec], optional: set[str]) -> None:
+        """Refuse a checkpoint whose names or shapes differ from its config's. `optional` names may be on one side."""
+        expected = {name: spec.shape[spec.stacked :] for spec in specs.values() for name in spec.names_on_disk()}
+        stored = {name for name in self._tensors if not name.endswith("rotary_emb.inv_freq")}
+        for fault, names in (("lacks", expected.keys() - stored), ("has unknown weights", stored - expected.keys())):
+            listed = sorted(names - optional)
+            require(not listed, f"{self._folder} {fault}: {', '.join(listed[:5])} ({len(listed)} in all).")
+        for name in sorted(stored & expected.keys()):
+            shape = tuple(self._tensors[name].get_shape())
+            require(
+                shape == expected[name],
+                f"{name} in {self._folder} has shape {shape}, but config.json implies {expected[name]}.",
+            )
+
+    def read(self, spec: WeightSpec, like: jax.ShapeDtypeStruct) -> jax.Array:
+        tensors = [self._tensors[name] for name in spec.names_on_disk()]
+
+        def read_shard(index: Any) -> np.ndarray:
+            if not spec.stacked:
+                return tensors[0][index].astype(like.dtype)
+            return np.stack([tensor[index[1:]].astype(like.dtype) for tensor in tensors[index[0]]])
+
+        return jax.make_array_from_callback(spec.shape, like.sharding, read_shard)
+
+
+def _canonical(key: str) -> str:
+    """Drop the prefixes that torch.compile and DDP leave, and restore the one that a bare decoder lacks."""
+    key = re.sub(r"^(_orig_mod\.|module\.)+", "", key)
+    return f"model.{key}" if key.startswith(("layers.", "embed_tokens.", "norm.")) else key
+
+
+def write_weights(folder: Path, specs: Mapping[str, WeightSpec], weights: Mapping[str, Any], dtype: Any) -> None:
+    """Write one file, or several with an index, holding no more than one of them in host memory."""
+    total = sum(int(np.prod(spec.shape)) for spec in specs.values()) * np.dtype(dtype).itemsize
+
+    def shards() -> Iterator[dict[str, np.ndarray]]:
+        shard: dict[str, np.ndarray] = {}
+        for name, spec in specs.items():
+            array = np.asarray(weights[name]).astype(dtype, order="C", copy=False)
+            shard.update(zip(spec.names_on_disk(), array if spec.stacked else [array], strict=True))
+            if sum(tensor.nbytes for tensor in shard.values()) > SHARD_BYTES:
+                yield shard
+                shard = {}
+        if shard:
+            yield shard
+
+    weight_map: dict[str, str] = {}
+    for number, shard in enumerate(shards(), start=1):
+        file = "model.safetensors" if total <= SHARD_BYTES else f"model-{number:05d}.safetensors"
+        save_file(shard, folder / file, metadata={"format": "pt"})
+        weight_map.update(dict.fromkeys(shard, file))
+    if total > SHARD_BYTES:
+        (folder / INDEX).write_text(json.dumps({"metadata": {"total_size": total}, "weight_map": weight_map}, indent=2))

@@ -1,0 +1,114 @@
+"""One decoder for Llama, Qwen2 and Qwen3, with a vocabulary head, a scalar head, or both."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from cooper_jax.nn.architecture import Architecture
+from cooper_jax.nn.attention import MASKED, Layout, Rotation, packed_attention
+from cooper_jax.nn.layers import Layer, RMSNorm
+from cooper_jax.nn.weights import Source, WeightSpec, param
+from cooper_jax.parallel import Placement
+
+EMBEDDING = "model.embed_tokens.weight"
+VOCABULARY_HEAD = "lm_head.weight"
+SCALAR_HEAD = "score.weight"
+
+LOGITS_PER_CHUNK = 2**24  # On each device: 64 MiB in float32.
+
+
+@dataclass(frozen=True)
+class Heads:
+    vocabulary: bool = True
+    scalar: bool = False
+
+
+class Network(nnx.Module):
+    """`token_count` is the tokenizer's size. Checkpoints pad the vocabulary beyond it, and those ids never occur."""
+
+    def __init__(
+        self, source: Source, architecture: Architecture, heads: Heads, token_count: int, placement: Placement
+    ) -> None:
+        self.architecture, self.heads, self.token_count, self.placement = architecture, heads, token_count, placement
+        width, table = architecture.width, (architecture.vocab_size, architecture.width)
+        self.embedding = param(source, WeightSpec(EMBEDDING, table, ("vocab", "embed")))
+        self.layers = Layer(source, architecture)
+        self.norm = RMSNorm(source, "model.norm", (width,), architecture.norm_epsilon)
+        untied = heads.vocabulary and not architecture.tied_embeddings
+        self.unembedding = param(source, WeightSpec(VOCABULARY_HEAD, table, ("vocab", "embed"))) if untied else None
+        scalar = WeightSpec(SCALAR_HEAD, (1, width), (None, None), "zeros")
+        self.scalar_head = param(source, scalar) if heads.scalar else None
+
+    def embed(self, tokens: Int[Array, "rows length"]) -> Float[Array, "rows length width"]:
+        return self.placement.constrain(self.embedding[...][tokens].astype(self.placement.dtype), "batch")
+
+    def __call__(self, layout: Layout) -> Float[Array, "rows length width"]:
+        return self.hidden_and_cache(layout)[0]  # XLA drops the unused cache.
+
+    def hidden_and_cache(self, layout: Layout) -> tuple[Float[Array, "rows length width"], tuple[Array, Array]]:
+        """The final hidden states, and every layer's keys and values as [layers, rows, length, kv_heads, width]."""
+        rotation = Rotation.at(layout.positions, self.architecture)
+
+        def attend(queries: Array, keys: Array, values: Array) -> tuple[Array, tuple[Array, Array]]:
+            return packed_attention(queries, keys, values, layout, self.placement), (keys, values)
+
+        def apply(x: Array, layer: Layer) -> tuple[Array, tuple[Array, Array]]:
+            return layer(x, rotation, attend, self.placement)
+
+        step = jax.checkpoint(apply, prevent_cse=False) if self.placement.remat else apply
+        x, cache = jax.lax.scan(step, self.embed(layout.tokens), self.layers)
+        return self.norm(x), cache
+
+    def scalars(self, hidden: Float[Array, "... width"]) -> Float[Array, "..."]:
+        assert self.scalar_head is not None, "This network has no scalar head."
+        return jnp.sum(hidden.astype(jnp.float32) * self.scalar_head[...][0], axis=-1)
+
+    def logits(self, hidden: Float[Array, "rows length width"]) -> Float[Array, "rows length vocab"]:
+        table = self.embedding if self.unembedding is None else self.unembedding
+        logits = self.placement.matmul("rld,vd->rlv", hidden, table[...], jnp.float32)
+        if self.token_count < self.architecture.vocab_size:
+            logits = jnp.where(jnp.arange(logits.shape[-1]) < self.token_count, logits, MASKED)
+        return self.placement.constrain(logits, "batch", None, "vocab")
+
+    def log_probs(
+        self,
+        hidden: Float[Array, "rows length width"],
+        targets: Int[Array, "rows length"],
+        wanted: Bool[Array, "rows length"],
+        temperature: float = 1.0,
+    ) -> Float[Array, "rows length"]:
+        """log p(target | hidden) where `wanted`, and 0 elsewhere.
+
+        Logits are the largest array of a step, so they exist for one chunk of positions at a time, in the backward
+        pass too. The wanted positions move to the front, so that chunks of prompt and padding can be skipped.
+        """
+        rows, length = targets.shape
+
+        def of_chunk(hidden: Array, targets: Array) -> Array:
+            logits = self.logits(hidden) / temperature
+            is_target = jnp.arange(logits.shape[-1]) == targets[..., None]  # Unlike a gather, this shards by vocab.
+            return jnp.sum(jnp.where(is_target, logits, 0.0), axis=-1) - jax.nn.logsumexp(logits, axis=-1)
+
+        local_rows = max(rows // self.placement.batch_shards, 1)
+        limit = max(LOGITS_PER_CHUNK // (local_rows * self.architecture.vocab_size), 1)
+        if length <= limit:
+            return jnp.where(wanted, of_chunk(hidden, targets), 0.0)
+
+        size = max(size for size in range(1, limit + 1) if length % size == 0)
+        order = jnp.argsort(~wanted, axis=1, stable=True)
+
+        def chunks(array: Array) -> Array:
+            ordered = jax.vmap(lambda row, index: row[index])(array, order)
+            return ordered.reshape(rows, -1, size, *array.shape[2:]).swapaxes(0, 1)
+
+        @jax.checkpoint
+        def unless_empty(chunk: tuple[Array, Array, Array]) -> Array:
+            hidden, targets, wanted = chunk
+            return jax.lax.cond(wanted.any(), of_chunk, lambda *_: jnp.zeros((rows, size)), hidden, targets)
+
+        ordered = jax.lax.map(unless_empty, (chunks(hidden), chunks(targets), chunks(wanted)))
+        restored = jnp.take_along_axis(ordered.swapaxes(0, 1).reshape(rows, length), jnp.argsort(order, axis=1), axis=1)
+        return jnp.where(wanted, restored, 0.0)

@@ -1,0 +1,64 @@
+"""VerifyRM's own training: binary cross-entropy on labelled completions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from cooper_jax.errors import require
+from cooper_jax.records import Attempt, Metrics
+from cooper_jax.roles import Model, VerifierInput, VerifyRM
+from cooper_jax.runs.settings import Setup, prefixed
+from cooper_jax.scoring.augment import Augmentation, augment
+from cooper_jax.scoring.quality import quality, quality_by_group
+from cooper_jax.training.learner import Optimizer
+from cooper_jax.training.losses import RewardLoss
+from cooper_jax.training.packing import Example
+
+
+@dataclass(frozen=True)
+class Verifier:
+    reads: ClassVar[Literal["problems", "attempts"]] = "attempts"
+
+    # The weight of a next-token loss on right completions. It teaches a model that was never pretrained to copy from
+    # the reference, which is the skill that comparing needs. The model's embeddings must be tied.
+    next_token: float = 0.0
+    reward_model: Optimizer = field(default_factory=Optimizer)
+    input: VerifierInput = field(default_factory=VerifierInput)
+    augmentation: Augmentation = field(default_factory=Augmentation)
+
+    def start(self, setup: Setup) -> "VerifierRecipe":
+        return VerifierRecipe(self, setup)
+
+
+class VerifierRecipe:
+    def __init__(self, config: Verifier, setup: Setup) -> None:
+        self.config, self.setup = config, setup
+        self.model = VerifyRM.load(
+            setup.run.model, setup.placement, optimizer=config.reward_model, input=config.input, new_head=True
+        )
+        require(
+            not config.next_token or self.model.network.architecture.tied_embeddings,
+            "Verifier.next_token needs a model with tied embeddings. Set it to 0.",
+        )
+        self.models: Mapping[str, Model] = {"reward": self.model}
+        self.state: dict[str, Any] = {}
+
+    def step(self, attempts: Sequence[Attempt], seed: int) -> Metrics:
+        variants = augment(attempts, self.config.augmentation, self.setup.rule, seed)
+        rows = [*attempts, *(variant for row in variants for variant in row)]
+        examples = [self._masked(example) for example in self.model.examples(rows)]
+        update = self.model.update(RewardLoss(pointwise=1.0, next_token=self.config.next_token), examples)
+        return prefixed("rm", update | {"rows": len(rows)})
+
+    def _masked(self, example: Example) -> Example:
+        return replace(example, fields={**example.fields, "mask": example.fields["label"]})
+
+    def evaluate(self) -> Metrics:
+        held_out = self.setup.held_out
+        scores, labels = self.model.score(held_out), np.array([attempt.label for attempt in held_out])
+        report = quality(scores, labels)
+        report |= {"score": report.pop("accuracy"), "verifier": report.pop("balanced_accuracy")}
+        by_type = quality_by_group(scores, labels, [attempt.extra.get("answer_type") for attempt in held_out])
+        return prefixed("eval", report) | {f"eval_by_type/{name}": row["accuracy"] for name, row in by_type.items()}

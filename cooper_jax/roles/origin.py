@@ -1,0 +1,126 @@
+"""Where a model comes from: a hub name, a Hugging Face folder or a run folder."""
+
+import functools
+import json
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from cooper_jax.errors import InputError, require
+from cooper_jax.nn.architecture import CLASS_PREFIXES, Architecture
+from cooper_jax.nn.huggingface import WeightFiles, download, read_json
+from cooper_jax.nn.network import SCALAR_HEAD, VOCABULARY_HEAD, Heads, Network
+from cooper_jax.nn.tokenizer import Tokenizer
+from cooper_jax.nn.weights import Weights, WeightSpec, specs_of, weights_of, with_weights
+from cooper_jax.parallel import Placement
+from cooper_jax.storage.folder import RunFolder
+
+SETTINGS_FILE = "cooper.json"
+SETTINGS_VERSION = 1
+
+
+class Origin:
+    """Opening one reads and checks a model's description. Its weights are fetched only by `network`."""
+
+    def __init__(self, source: str | os.PathLike[str], roles: Sequence[str]) -> None:
+        """From a run folder, take the first of `roles` that it has."""
+        self.source = os.fspath(source)
+        require(self.source, "No model was named. Pass --model, or bind Run.model.")
+        run = RunFolder(self.source)
+        self._run = run if run.exists() else None
+        self._on_hub = not run.path.exists()
+        if self._run:
+            trained = run.describe()["models"]
+            self._role = next((role for role in roles if role in trained), "")
+            require(self._role, f"The run {source} has no {roles[0]} model. It has: {', '.join(trained)}.")
+            self._copy = tempfile.TemporaryDirectory()  # transformers reads local folders only.
+            self.folder = Path(self._copy.name)
+            for file in run.model(self._role).iterdir():
+                (self.folder / file.name).write_bytes(file.read_bytes())
+        elif self._on_hub:
+            require(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.source), f"The model folder {source} does not exist.")
+            self.folder = download(self.source, weights=False)
+        else:
+            self.folder = Path(run.path)
+        require((self.folder / "config.json").exists(), f"{source} is not a model: it has no config.json or run.json.")
+
+        self.config = read_json(self.folder / "config.json")
+        try:
+            self.architecture = Architecture.from_config(self.config)
+        except InputError as error:
+            raise InputError(f"Cannot use {source}: {error}") from None
+        self.generation_config, self.settings = map(self._optional, ("generation_config.json", SETTINGS_FILE))
+        require(
+            self.settings.get("format_version", 1) <= SETTINGS_VERSION,
+            f"{source} was written by a newer release. Upgrade cooper_jax.",
+        )
+
+    @property
+    def heads(self) -> Heads:
+        """The heads that were saved."""
+        scores = any(name.endswith("ForSequenceClassification") for name in self.config.get("architectures") or ())
+        return Heads(vocabulary=not scores, scalar=scores)
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        ends = [config.get("eos_token_id") for config in (self.generation_config, self.config)]
+        return Tokenizer(self.folder, [int(token) for end in ends if end is not None for token in np.ravel(end)])
+
+    def network(self, heads: Heads, placement: Placement, dtype: Any) -> Network:
+        """Load the weights straight into their shardings. A scalar head that was not saved starts at zero."""
+
+        def shapes(heads: Heads) -> Network:
+            def shape(spec: WeightSpec) -> jax.ShapeDtypeStruct:
+                return jax.ShapeDtypeStruct(spec.shape, dtype, sharding=placement.sharding(spec.axes, spec.shape))
+
+            return Network(shape, self.architecture, heads, self.tokenizer.size, placement)
+
+        weights = self._from_run(shapes(self.heads)) if self._run else self._from_files(shapes(heads))
+        if heads.scalar and SCALAR_HEAD not in weights:
+            weights[SCALAR_HEAD] = placement.put(np.zeros((1, self.architecture.width), dtype))
+        return with_weights(shapes(heads), weights)
+
+    def write_description(self, folder: Path, heads: Heads, settings: Mapping[str, Any]) -> None:
+        """Everything that a Hugging Face folder needs except the weights."""
+        config = {key: value for key, value in self.config.items() if key not in ("torch_dtype", "auto_map")}
+        kind = "ForCausalLM" if heads.vocabulary else "ForSequenceClassification"
+        config |= {"architectures": [CLASS_PREFIXES[self.architecture.family] + kind], "dtype": "float32"}
+        if not heads.vocabulary:
+            # transformers finds the last token by the pad id, and needs one to score a batch.
+            pad = self.tokenizer.pad_id if self.tokenizer.pad_id is not None else self.tokenizer.eos_ids[0]
+            config |= {"id2label": {"0": "correct"}, "label2id": {"correct": 0}, "pad_token_id": pad}
+        files = {"config.json": config, SETTINGS_FILE: {"format_version": SETTINGS_VERSION, **settings}}
+        if heads.vocabulary and self.generation_config:
+            files["generation_config.json"] = self.generation_config
+        self.tokenizer.save(folder)
+        for name, content in files.items():
+            (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+
+    def _from_files(self, like: Network) -> Weights:
+        files = WeightFiles(download(self.source, weights=True) if self._on_hub else self.folder)
+        specs, shapes = specs_of(like), weights_of(like)
+        if not self.heads.scalar:
+            specs.pop(SCALAR_HEAD, None)
+        files.check(specs, optional={SCALAR_HEAD, VOCABULARY_HEAD} - specs.keys())
+        return {name: files.read(spec, shapes[name]) for name, spec in specs.items()}
+
+    def _from_run(self, like: Network) -> Weights:
+        from cooper_jax.storage import checkpoints  # Orbax takes a second to import.
+
+        assert self._run is not None
+        steps = checkpoints.saved_steps(self._run.checkpoints)
+        require(steps, f"The run {self.source} has no checkpoint yet.")
+        return checkpoints.restore(self._run.checkpoints, steps[-1], {self._role: weights_of(like)})[0][self._role]
+
+    def _optional(self, name: str) -> dict[str, Any]:
+        return read_json(self.folder / name) if (self.folder / name).exists() else {}
+
+
+def load_tokenizer(source: str) -> Tokenizer:
+    return Origin(source, ("policy", "reward")).tokenizer

@@ -1,0 +1,124 @@
+"""VerifyRM: a reward model that reads a question, its reference answer and a completion."""
+
+import dataclasses
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from cooper_jax.errors import require
+from cooper_jax.nn.network import Heads, Network
+from cooper_jax.parallel import Placement
+from cooper_jax.records import Attempt
+from cooper_jax.roles.model import Model
+from cooper_jax.roles.origin import Origin
+from cooper_jax.training.learner import Optimizer
+from cooper_jax.training.packing import Batch, Example, share_prefix
+
+# The text around the question, the reference and the completion. Published VerifyRM checkpoints expect exactly this.
+TEMPLATE = ("<question>", "</question>\n<reference_answer>", "</reference_answer>\n<completion>", "</completion>")
+_TAG = re.compile(r"<(?=\s*/?\s*(?:question|reference_answer|completion)\s*>)", re.IGNORECASE)
+
+
+@dataclasses.dataclass(frozen=True)
+class VerifierInput:
+    max_tokens: int = 8192  # Longer inputs lose the beginnings of their parts, in training and scoring alike.
+
+    def __post_init__(self) -> None:
+        require(self.max_tokens >= 48, "VerifierInput.max_tokens must be at least 48.")
+
+
+def scalars(network: Network, batch: Batch) -> jax.Array:
+    return network.scalars(network(batch.layout))
+
+
+class VerifyRM(Model):
+    input: VerifierInput
+
+    @classmethod
+    def load(
+        cls,
+        source: str | os.PathLike[str],
+        placement: Placement | None = None,
+        *,
+        optimizer: Optimizer | None = None,
+        input: VerifierInput | None = None,
+        new_head: bool = False,
+    ) -> "VerifyRM":
+        """From a hub name, a Hugging Face folder or a run folder. `new_head` allows a plain language model."""
+        origin = Origin(source, ["reward", "policy"] if new_head else ["reward"])
+        require(
+            origin.heads.scalar or new_head,
+            f"{source} is a language model with no reward head. Train a VerifyRM from it first, for example with "
+            "`cooper train verifyrm_smollm2_cpu --data LABELLED --out RUN`.",
+        )
+        model = cls(origin, Heads(vocabulary=False, scalar=True), placement, optimizer)
+        model.input = input or VerifierInput(**origin.settings.get("input", {}))
+        return model
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return {"input": dataclasses.asdict(self.input)}
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        """The probability that each attempt is correct."""
+        return np.exp(-np.logaddexp(0.0, -self.logits(attempts)))
+
+    def logits(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        unlabelled = [dataclasses.replace(attempt, label=None) for attempt in attempts]
+        return np.array([values[-1] for values in self.read(scalars, self.examples(unlabelled))], np.float64)
+
+    def examples(self, attempts: Sequence[Attempt]) -> list[Example]:
+        """One example for each attempt, with its label. Attempts at one question share the work on it."""
+        sequences, by_question = self.encode(attempts), defaultdict(list)
+        for number, attempt in enumerate(attempts):
+            by_question[attempt.question].append(number)
+        examples = {}
+        for numbers in by_question.values():
+            for number, example in zip(numbers, share_prefix([sequences[n] for n in numbers]), strict=True):
+                examples[number] = _labelled(example, attempts[number].label)
+        return [examples[number] for number in range(len(attempts))]
+
+    def pairs(self, pairs: Sequence[tuple[Attempt, Attempt]]) -> list[Example]:
+        """One example for each (right, wrong) pair. Both take the same path from text to tokens."""
+        examples = []
+        for pair in pairs:
+            right, wrong = share_prefix(self.encode(pair))
+            examples.append(dataclasses.replace(_labelled(right, True), rival=_labelled(wrong, False)))
+        return examples
+
+    def encode(self, attempts: Sequence[Attempt]) -> list[np.ndarray]:
+        parts = [[_as_text(text) for text in (a.question, a.reference_answer, a.completion)] for a in attempts]
+        texts = ["".join(tag + text for tag, text in zip(TEMPLATE, [*row, ""], strict=True)) for row in parts]
+        return [
+            tokens if len(tokens) <= self.input.max_tokens else self._shorten(row)
+            for tokens, row in zip(self.tokenizer.encode(texts, bos=True), parts, strict=True)
+        ]
+
+    def _shorten(self, parts: Sequence[str]) -> np.ndarray:
+        """Keep every tag, and the end of each part, which is where the answers are."""
+        tags = self.tokenizer.encode(TEMPLATE[:1], bos=True) + self.tokenizer.encode(TEMPLATE[1:])
+        question, reference, completion = self.tokenizer.encode(parts)
+        room = self.input.max_tokens - sum(map(len, tags))
+
+        def end(tokens: np.ndarray, count: int) -> np.ndarray:
+            return tokens[max(len(tokens) - count, 0) :]
+
+        reference = end(reference, max(room // 3, room - len(question) - len(completion)))
+        room -= len(reference)
+        question = end(question, max(room // 4, room - len(completion)))
+        completion = end(completion, room - len(question))
+        return np.concatenate([tags[0], question, tags[1], reference, tags[2], completion, tags[3]])
+
+
+def _as_text(text: str) -> str:
+    """Outer whitespace would betray who wrote the text, and a tag in it could forge a reference."""
+    return _TAG.sub("&lt;", text.strip())
+
+
+def _labelled(example: Example, label: bool | None) -> Example:
+    return example if label is None else Example(example.prefix, example.tokens, {"label": float(label)})

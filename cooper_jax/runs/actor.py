@@ -1,0 +1,75 @@
+"""The policy's half of any RL recipe: sample groups, then take a GRPO step on their rewards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cooper_jax.errors import require
+from cooper_jax.records import Metrics, Problem, Rollout
+from cooper_jax.roles import Policy
+from cooper_jax.runs.settings import Setup
+from cooper_jax.sampling import Sampling
+from cooper_jax.training.advantages import Advantage, group_advantages
+from cooper_jax.training.learner import Optimizer
+from cooper_jax.training.losses import Objective, PolicyLoss
+from cooper_jax.training.packing import Example
+
+
+@dataclass(frozen=True)
+class PolicyGradient:
+    group_size: int = 16
+    updates_per_step: int = 1  # A step's groups are split between this many optimiser updates.
+    sampling: Sampling = field(default_factory=Sampling)
+    advantage: Advantage = field(default_factory=Advantage)
+    objective: Objective = field(default_factory=Objective)
+    optimizer: Optimizer = field(default_factory=Optimizer)
+
+    def __post_init__(self) -> None:
+        require(self.group_size >= 2, "PolicyGradient.group_size must be at least 2: advantages compare samples.")
+        require(self.updates_per_step >= 1, "PolicyGradient.updates_per_step must be positive.")
+        require(
+            self.sampling.temperature > 0, "Sampling.temperature must be above 0 for RL, or a group's samples agree."
+        )
+
+
+class Actor:
+    def __init__(self, config: PolicyGradient, setup: Setup) -> None:
+        run = setup.run
+        require(
+            config.updates_per_step <= run.batch_size, "PolicyGradient.updates_per_step must not exceed Run.batch_size."
+        )
+        self.config = config
+        self.policy = Policy.load(run.model, setup.placement, optimizer=config.optimizer, prompt=run.prompt)
+        # A resumed run starts from the base weights too, and restores only the policy, so this needs no checkpoint.
+        self.reference = Policy.load(run.model, setup.placement) if config.objective.kl else None
+
+    def sample(self, problems: Sequence[Problem], seed: int) -> list[Rollout]:
+        return self.policy.sample(problems, self.config.group_size, self.config.sampling, seed)
+
+    def improve(self, rollouts: Sequence[Rollout], rewards: np.ndarray) -> Metrics:
+        advantages = group_advantages(rewards, [rollout.group for rollout in rollouts], self.config.advantage)
+        scored = np.flatnonzero(np.isfinite(advantages))
+        return self.update([rollouts[row] for row in scored], list(advantages[scored]))
+
+    def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float | np.ndarray]) -> Metrics:
+        """An advantage is one number for a rollout, or one for each of its tokens."""
+        temperature, parts = self.config.sampling.temperature, self.config.updates_per_step
+        plain = [Example(rollout.prompt, rollout.tokens) for rollout in rollouts]
+        columns: dict[str, Sequence[float | np.ndarray]] = {
+            "advantage": advantages,
+            "sampled": [rollout.log_probs for rollout in rollouts],
+        }
+        if self.reference:
+            columns["reference"] = self.reference.log_probs(plain, temperature)
+        if parts > 1:
+            columns["old"] = self.policy.log_probs(plain, temperature)
+
+        batches: list[list[Example]] = [[] for _ in range(parts)]
+        for row, rollout in enumerate(rollouts):
+            fields = {name: column[row] for name, column in columns.items()}
+            batches[rollout.group % parts].append(Example(rollout.prompt, rollout.tokens, fields))
+        updates = [self.policy.update(PolicyLoss(self.config.objective, temperature), batch) for batch in batches]
+        names = sorted({"kl"}.union(*updates))
+        means = {f"policy/{name}": float(np.mean([update.get(name, 0.0) for update in updates])) for name in names}
+        return means | {"policy/skipped": updates[-1]["skipped"]}

@@ -1,0 +1,54 @@
+"""Held-out evaluation of a policy, and of the reward model that judges it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cooper_jax.errors import require
+from cooper_jax.parallel import Placement
+from cooper_jax.records import Metrics, Problem
+from cooper_jax.roles import Policy
+from cooper_jax.rules import RulePool
+from cooper_jax.sampling import Sampling
+from cooper_jax.scoring.quality import quality
+from cooper_jax.scoring.scorers import Scorer
+from cooper_jax.scoring.specs import load_scorer
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The defaults are the Cooper paper's protocol."""
+
+    samples: int = 8
+    temperature: float = 0.7
+    top_p: float = 0.95
+    max_new_tokens: int = 0  # 0 takes the recipe's own limit.
+    checker: str = "rule"  # Any scorer. A score above 0.5 counts as right.
+    seed: int = 0  # Every evaluation draws the same random numbers, so that differences are paired.
+
+    def __post_init__(self) -> None:
+        require(self.samples > 0, "Evaluation.samples must be positive.")
+        require(self.temperature >= 0, "Evaluation.temperature must not be negative.")
+        require(0 < self.top_p <= 1, "Evaluation.top_p must be above 0 and at most 1.")
+        require(self.max_new_tokens >= 0, "Evaluation.max_new_tokens must not be negative.")
+
+
+class Evaluator:
+    def __init__(self, config: Evaluation, problems: Sequence[Problem], rule: RulePool, placement: Placement) -> None:
+        self.config, self.problems = config, problems
+        self.checker = load_scorer(config.checker, rule, placement)
+
+    def evaluate(self, policy: Policy, training: Sampling, reward: Scorer | None = None) -> Metrics:
+        """Accuracy; and the mean of `reward` on the same samples, with its balanced accuracy as a verifier of them."""
+        config = self.config
+        limit = config.max_new_tokens or training.max_new_tokens
+        sampling = Sampling(config.temperature, top_p=config.top_p, max_new_tokens=limit, stop=training.stop)
+        attempts = [rollout.attempt for rollout in policy.sample(self.problems, config.samples, sampling, config.seed)]
+        right = self.checker.score(attempts) > 0.5
+        metrics = {"eval/score": float(right.mean())}
+        if reward is not None:
+            scores = reward.score(attempts)
+            metrics["eval/reward"] = float(np.nan_to_num(scores).mean())
+            metrics["eval/verifier"] = quality(scores, right)["balanced_accuracy"]
+        return metrics

@@ -1,0 +1,115 @@
+"""What a run folder says about its run, and whether a command may resume it."""
+
+import dataclasses
+import importlib.metadata
+import json
+import platform
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from cooper_jax.data import fingerprint
+from cooper_jax.errors import require
+from cooper_jax.runs.settings import Recipe, Run, Setup
+from cooper_jax.scoring.address import without_secrets
+from cooper_jax.storage.folder import RunFolder
+
+PACKAGES = ("cooper_jax", "jax", "flax", "optax", "orbax-checkpoint", "grain", "transformers", "math-verify")
+
+# Fields of Run that a resumed run may change. Files and models may move: their fingerprints must match instead.
+FREE = {"steps", "eval_every", "checkpoint_every", "keep_checkpoints", "hardware", "rule", "monitor"}
+FINGERPRINTED = {"model", "reward_model", "data", "eval_data", "columns"}
+
+
+def bindings(settings: Any, scope: str = "") -> Iterator[tuple[str, Any]]:
+    """Every field of a tree of settings, under its gin name. A recipe's own fields open a scope each."""
+    owner = type(settings).__name__
+    values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
+    for name, value in values.items():
+        if not dataclasses.is_dataclass(value):
+            yield f"{scope}{owner}.{name}", value
+    for name, value in values.items():
+        if dataclasses.is_dataclass(value):
+            yield from bindings(value, f"{name}/" if hasattr(settings, "start") else scope)
+
+
+def recipe_name(run: Run) -> str:
+    kind = type(run.recipe)
+    return kind.__name__ if kind.__module__.startswith("cooper_jax.") else f"{kind.__module__}.{kind.__name__}"
+
+
+def as_gin(run: Run) -> str:
+    lines, previous = ["# Every setting of this run.", f"Run.recipe = @{recipe_name(run)}"], "Run"
+    for name, value in bindings(run):
+        owner = name.rpartition(".")[0]
+        lines += [""] * (owner != previous) + [f"{name} = {_public(value)!r}"]
+        previous = owner
+    return "\n".join(lines) + "\n"
+
+
+def deciding_settings(run: Run) -> dict[str, Any]:
+    """The settings that decide a run's result."""
+    defaults = {field.name: getattr(Run(run.recipe), field.name) for field in dataclasses.fields(Run)}
+    ignored = {name: defaults[name] for name in FREE | FINGERPRINTED}
+    owners = {type(value).__name__ for value in ignored.values() if dataclasses.is_dataclass(value)}
+    settings = {
+        name: _public(value)
+        for name, value in bindings(run)
+        if name.removeprefix("Run.") not in ignored and name.partition(".")[0] not in owners
+    }
+    return json.loads(json.dumps({"Run.recipe": recipe_name(run), **settings}))
+
+
+def check_unchanged(folder: RunFolder, section: str, now: Mapping[str, Any]) -> None:
+    """A name on one side only is a setting that another release added or a recipe that is already reported."""
+    before = folder.describe()[section]
+    changes = [
+        f"{name} was {before[name]!r} and is now {now[name]!r}"
+        for name in now
+        if before.get(name, now[name]) != now[name]
+    ]
+    what = "its settings have changed" if section == "settings" else "its inputs have other fingerprints"
+    require(
+        not changes,
+        f"Cannot resume {folder.path}, since {what}: {'; '.join(changes)}. Put them back, or choose a new --out.",
+    )
+
+
+def describe(setup: Setup, recipe: Recipe) -> dict[str, Any]:
+    """The content of run.json. Call it before the first step, while the models hold their base weights."""
+    return {
+        "versions": {"python": platform.python_version(), **{name: _version(name) for name in PACKAGES}},
+        "platform": setup.placement.platform,
+        "mesh": dict(setup.placement.mesh.shape),
+        "models": list(recipe.models),
+        "fingerprints": {
+            "data": fingerprint(setup.records),
+            "held-out data": fingerprint(setup.held_out),
+            **{f"{name} base weights": model.fingerprint() for name, model in recipe.models.items()},
+        },
+        "settings": deciding_settings(setup.run) | {"Hardware.dtype": setup.placement.dtype.name},
+    }
+
+
+def write_models(folder: RunFolder, recipe: Recipe) -> None:
+    for name, model in recipe.models.items():
+        folder.model(name).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:  # transformers writes to local folders only.
+            model.write_description(Path(scratch))
+            for file in filter(Path.is_file, Path(scratch).iterdir()):
+                (folder.model(name) / file.name).write_bytes(file.read_bytes())
+
+
+def _public(value: Any) -> Any:
+    """A setting without any credentials that an address in it carries."""
+    if isinstance(value, Mapping):
+        return {_public(key): item for key, item in value.items()}
+    return without_secrets(value) if isinstance(value, str) else value
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "unknown"

@@ -1,0 +1,126 @@
+"""The one loop that runs every recipe. It owns data order, logging, evaluation, checkpoints and interruption."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tqdm.auto import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from cooper_jax.data import Batches
+from cooper_jax.errors import Interrupted, require
+from cooper_jax.records import Metrics
+from cooper_jax.roles import load_tokenizer
+from cooper_jax.rules import RulePool
+from cooper_jax.runs import identity, progress
+from cooper_jax.runs.evaluation import Evaluator
+from cooper_jax.runs.inputs import check_references, load_data
+from cooper_jax.runs.monitor import Watcher
+from cooper_jax.runs.settings import Recipe, Run, Setup, derive_seed
+from cooper_jax.storage.folder import RunFolder
+
+SHOWN = ("reward/mean", "rule/accuracy", "rm/pairs", "policy/loss", "rm/loss")
+
+log = logging.getLogger(__name__)
+
+
+def train(run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str] = str) -> list[dict[str, Any]]:
+    """Run a recipe in `out`, or resume it there. `resolve` turns the names of its models into loadable ones."""
+    folder = RunFolder(out)
+    folder.check_usable()
+    if folder.exists():
+        identity.check_unchanged(folder, "settings", identity.deciding_settings(run))
+    placement = run.hardware.place()
+    config_text = identity.as_gin(run)
+    run = dataclasses.replace(run, model=resolve(run.model), reward_model=resolve(run.reward_model))
+    records, held_out = load_data(run, load_tokenizer(run.model))
+    with folder.locked(), RulePool(run.rule) as rule:
+        check_references(records, rule)
+        evaluator = Evaluator(run.evaluation, held_out, rule, placement)
+        setup = Setup(run, placement, rule, records, held_out, evaluator, Watcher(run.monitor))
+        recipe = run.recipe.start(setup)
+        batches = Batches(records, run.batch_size, run.seed)
+        done = _open(folder, setup, recipe, batches)
+        folder.write("config.gin", config_text)
+        if done < run.steps:
+            _run_steps(folder, setup, recipe, batches, done)
+        return folder.metrics()
+
+
+def _open(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -> int:
+    """Make the folder agree with the recipe, and return the number of steps already taken."""
+    description, done = identity.describe(setup, recipe), 0
+    if folder.exists():
+        for section in ("settings", "fingerprints"):
+            identity.check_unchanged(folder, section, description[section])
+        done = progress.restore(folder, recipe, batches)
+        require(done <= setup.run.steps, f"{folder.path} is already at step {done}. Ask for more --steps to extend it.")
+        log.info(
+            "%s is complete at step %d." if done == setup.run.steps else "Resuming %s from step %d.", folder.path, done
+        )
+    folder.write_description(description)
+    if not done:
+        identity.write_models(folder, recipe)
+    folder.rewind(done)
+    return done
+
+
+def _run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches, done: int) -> None:
+    run = setup.run
+
+    def evaluate(step: int) -> Metrics:
+        metrics = recipe.evaluate() if setup.held_out else {}
+        if metrics:
+            log.info("Step %d: %s", step, ", ".join(f"{name} {value:.3f}" for name, value in metrics.items()))
+        return metrics
+
+    first_evaluation = {} if done else evaluate(0)
+    bar = tqdm(total=run.steps, initial=done, unit="step", mininterval=1.0, smoothing=0.1)
+    with bar, logging_redirect_tqdm([logging.getLogger("cooper_jax")]), _catching_signals() as signals:
+        for step in range(done + 1, run.steps + 1):
+            started = time.perf_counter()
+            metrics = {"step": step, **recipe.step(next(batches), derive_seed(run.seed, step))}
+            metrics["time/step_s"] = time.perf_counter() - started
+            if step == 1:
+                metrics |= first_evaluation | {"eval/step": 0} if first_evaluation else {}
+            if setup.held_out and (step == run.steps or (step > 1 and run.eval_every and step % run.eval_every == 0)):
+                metrics |= evaluate(step) | {"eval/step": step}
+
+            # The log goes first: on resuming, lines beyond the checkpoint are dropped, but missing ones would be lost.
+            if rollouts := setup.watcher.take_rollouts():
+                folder.write_rollouts(step, rollouts)
+            folder.append_metrics(metrics)
+            stopping = bool(signals) and step < run.steps
+            if stopping or step == run.steps or step % run.checkpoint_every == 0:
+                progress.save(folder, step, recipe, batches, run.keep_checkpoints)
+            bar.set_postfix({name: metrics[name] for name in SHOWN if name in metrics}, refresh=False)
+            bar.update()
+            if stopping:
+                raise Interrupted(f"Stopped and saved at step {step}. The same command resumes.", signals[0])
+
+
+@contextlib.contextmanager
+def _catching_signals() -> Iterator[list[int]]:
+    """Note Ctrl-C and SIGTERM, so that the step can finish and be saved. A second signal acts at once."""
+    caught: list[int] = []
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if on_main_thread}
+
+    def note(number: int, _: object) -> None:
+        caught.append(number)
+        signal.signal(number, before[signal.Signals(number)])
+        os.write(2, b"\nFinishing this step and saving it. Send the signal again to stop at once.\n")
+
+    try:
+        for number in before:
+            signal.signal(number, note)
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

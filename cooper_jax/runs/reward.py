@@ -1,0 +1,53 @@
+"""What an RL recipe pays its policy."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+
+import numpy as np
+
+from cooper_jax.errors import require
+from cooper_jax.records import Attempt
+from cooper_jax.roles import Model, VerifyRM
+from cooper_jax.rules import Judgement
+from cooper_jax.runs.settings import Setup
+from cooper_jax.scoring.scorers import RuleScorer, Scorer, rule_scores
+from cooper_jax.scoring.specs import load_reward
+from cooper_jax.training.learner import Optimizer
+
+REWARD_MODEL = "reward_model"
+
+
+class Reward:
+    """`spec` is a scorer or {scorer: weight}, in which "reward_model" stands for the run's own."""
+
+    def __init__(
+        self, spec: str | Mapping[str, float], threshold: float | None, setup: Setup, optimizer: Optimizer | None = None
+    ) -> None:
+        """With `optimizer`, the reward model is loaded for training."""
+        terms = {spec: 1.0} if isinstance(spec, str) else spec
+        self.threshold = threshold
+        self.model: VerifyRM | None = None
+        if optimizer or any(term.rpartition(":")[2] == REWARD_MODEL for term in terms):
+            require(
+                setup.run.reward_model,
+                "This run needs a reward model. Pass --reward-model, or bind Run.reward_model. To train one: "
+                "`cooper train verifyrm_smollm2_cpu --data LABELLED --out RUN`.",
+            )
+            self.model = VerifyRM.load(setup.run.reward_model, setup.placement, optimizer=optimizer)
+        self.scorer: Scorer = load_reward(
+            terms, setup.rule, setup.placement, {REWARD_MODEL: self.model} if self.model else {}
+        )
+
+    def score(self, attempts: Sequence[Attempt], judgements: Future[list[Judgement]]) -> np.ndarray:
+        """Scores before any threshold. Only a reward that is the rule itself waits for `judgements`."""
+        scores = (
+            rule_scores(judgements.result()) if isinstance(self.scorer, RuleScorer) else self.scorer.score(attempts)
+        )
+        return np.asarray(scores, np.float64)
+
+    def paid(self, scores: np.ndarray) -> np.ndarray:
+        return scores if self.threshold is None else np.where(np.isfinite(scores), scores > self.threshold, np.nan)
+
+    @property
+    def models(self) -> dict[str, Model]:
+        return {"reward": self.model} if self.model else {}

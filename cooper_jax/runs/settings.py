@@ -1,0 +1,86 @@
+"""A run's settings, and what the loop and a recipe expect of each other."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Protocol
+
+from cooper_jax.data import Columns
+from cooper_jax.errors import require
+from cooper_jax.nn.tokenizer import Prompt
+from cooper_jax.parallel import Hardware, Placement
+from cooper_jax.records import Metrics
+from cooper_jax.roles import Model
+from cooper_jax.rules import Rule, RulePool
+from cooper_jax.runs.evaluation import Evaluation, Evaluator
+from cooper_jax.runs.monitor import Monitor, Watcher
+
+
+class Recipe(Protocol):
+    """A method at work. Whatever `step` changes must live in `models` or `state`, which are checkpointed."""
+
+    models: Mapping[str, Model]
+    state: dict[str, Any]  # JSON: buffers, counters, moving averages.
+
+    def step(self, batch: Sequence[Any], seed: int) -> Metrics: ...
+
+    def evaluate(self) -> Metrics:
+        """At least "eval/score". It must not change the recipe."""
+
+
+class Method(Protocol):
+    """A recipe's settings: a frozen dataclass, whose fields gin can bind."""
+
+    reads: ClassVar[Literal["problems", "attempts"]]
+
+    def start(self, setup: "Setup") -> Recipe: ...
+
+
+@dataclass(frozen=True)
+class Run:
+    recipe: Method
+    model: str = ""  # The policy; for a recipe that trains only a verifier, the model that it starts from.
+    reward_model: str = ""
+    data: str = ""
+    eval_data: str = ""  # Empty holds questions out of `data`.
+    held_out: int = 64  # The number of questions to evaluate on. 0 turns evaluation off.
+    steps: int = 100
+    batch_size: int = 8  # Rows of `data` in a step.
+    seed: int = 0
+    eval_every: int = 0  # 0 evaluates at the start and the end only.
+    checkpoint_every: int = 100
+    keep_checkpoints: int = 2
+    columns: Columns = field(default_factory=Columns)
+    prompt: Prompt = field(default_factory=Prompt)
+    rule: Rule = field(default_factory=Rule)
+    evaluation: Evaluation = field(default_factory=Evaluation)
+    monitor: Monitor = field(default_factory=Monitor)
+    hardware: Hardware = field(default_factory=Hardware)
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "batch_size", "checkpoint_every", "keep_checkpoints"):
+            require(getattr(self, name) > 0, f"Run.{name} must be positive.")
+        for name in ("held_out", "seed", "eval_every"):
+            require(getattr(self, name) >= 0, f"Run.{name} must not be negative.")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the loop hands to a recipe."""
+
+    run: Run
+    placement: Placement
+    rule: RulePool
+    records: Sequence[Any]
+    held_out: Sequence[Any]
+    evaluator: Evaluator
+    watcher: Watcher
+
+
+def derive_seed(seed: int, *purpose: object) -> int:
+    """An independent seed for each purpose, the same in every process."""
+    return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:8]) >> 1
+
+
+def prefixed(group: str, metrics: Metrics) -> Metrics:
+    return {f"{group}/{name}": value for name, value in metrics.items()}

@@ -1,0 +1,100 @@
+"""Cooper's pairs: a rollout that the rule accepts, and a wrong version of it that the rule rejects."""
+
+import logging
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from cooper_jax.errors import RunError, require
+from cooper_jax.parallel import Placement
+from cooper_jax.records import Attempt, Rollout, Verdict
+from cooper_jax.rules import Judgement, RulePool
+from cooper_jax.scoring.edits import edit_answer
+from cooper_jax.scoring.specs import load_assistant
+
+# The assistant never sees the reference, so it cannot leak it.
+REQUEST = """Here are a problem and a correct solution to it.
+
+Problem:
+{question}
+
+Correct solution:
+{solution}
+
+Write a flawed version of this solution for a marking exercise. Keep its length, voice and layout, slip one \
+believable mistake into the reasoning, and carry that mistake through to a different final answer, stated in the \
+same format. Reply with the flawed solution alone, and do not point out the mistake."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Negatives:
+    source: str = "edit"  # "edit" changes the final answer with no LLM. Or an assistant: a model, or an endpoint's URL.
+    attempts: int = 3
+    temperature: float = 0.7
+    max_new_tokens: int = 1024
+    patience: int = 10  # The run stops after this many steps in a row with positives but no negative.
+
+    def __post_init__(self) -> None:
+        for name in ("attempts", "max_new_tokens", "patience"):
+            require(getattr(self, name) > 0, f"Negatives.{name} must be positive.")
+        require(self.temperature >= 0, "Negatives.temperature must not be negative.")
+
+
+def pick_positives(rollouts: Sequence[Rollout], judgements: Sequence[Judgement], seed: int) -> list[Attempt]:
+    """From each group, one rollout that the rule accepts, at random. A group with none gives nothing."""
+    accepted = defaultdict(list)
+    for rollout, judgement in zip(rollouts, judgements, strict=True):
+        if judgement.verdict is Verdict.CORRECT:
+            accepted[rollout.group].append(rollout.attempt)
+    return [random.Random(f"{seed}/{group}").choice(attempts) for group, attempts in accepted.items()]
+
+
+class NegativeWriter:
+    def __init__(self, config: Negatives, rule: RulePool, placement: Placement) -> None:
+        self.config, self.rule = config, rule
+        self.assistant = None if config.source == "edit" else load_assistant(config.source, placement)
+
+    def pairs(self, positives: Sequence[Attempt], seed: int) -> list[tuple[Attempt, Attempt]]:
+        """(positive, negative) for each positive whose negative the rule calls `incorrect` against the reference."""
+        negatives: dict[int, Attempt] = {}
+        rng = random.Random(seed)
+        for _ in range(self.config.attempts):
+            waiting = [row for row in range(len(positives)) if row not in negatives]
+            if not waiting:
+                break
+            written = self._write([positives[row] for row in waiting], rng)
+            drafts = {row: draft for row, draft in zip(waiting, written, strict=True) if draft is not None}
+            for (row, draft), judgement in zip(drafts.items(), self.rule.check(list(drafts.values())), strict=True):
+                if judgement.verdict is Verdict.INCORRECT:
+                    negatives[row] = draft
+        return [(positives[row], negatives[row]) for row in sorted(negatives)]
+
+    def count_failures(self, streak: int, positives: int, pairs: int) -> int:
+        """The new streak of failed steps. Without negatives the run would silently become the frozen baseline."""
+        if pairs or not positives:
+            return 0 if pairs else streak
+        problem = f"The rule confirmed no negative for any of {positives} positives, so no pair was made"
+        if streak + 1 >= self.config.patience:
+            raise RunError(
+                f"{problem}, for {streak + 1} steps in a row. Check that the assistant is up and can follow the "
+                "request, or change Negatives.source."
+            )
+        log.warning("%s (%d of %d steps allowed in a row).", problem, streak + 1, self.config.patience)
+        return streak + 1
+
+    def _write(self, positives: Sequence[Attempt], rng: random.Random) -> list[Attempt | None]:
+        if self.assistant is None:
+            return [edit_answer(positive, rng) for positive in positives]
+        replies = self.assistant.reply(
+            [REQUEST.format(question=positive.question, solution=positive.completion) for positive in positives],
+            temperature=self.config.temperature,
+            max_new_tokens=self.config.max_new_tokens,
+            seed=rng.getrandbits(31),
+        )
+        return [
+            replace(positive, completion=reply, truncated=False) if reply else None
+            for positive, reply in zip(positives, replies, strict=True)
+        ]

@@ -1,0 +1,44 @@
+"""Checkpoints: named trees of arrays and one JSON object, saved together or not at all. The only importer of Orbax."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+from etils import epath
+
+
+def saved_steps(directory: epath.Path) -> list[int]:
+    """The steps with a finished checkpoint, oldest first."""
+    folders = directory.iterdir() if directory.exists() else ()
+    return sorted(int(f.name) for f in folders if f.name.isdigit() and ocp.utils.is_checkpoint_finalized(f))
+
+
+def save(directory: epath.Path, step: int, trees: Mapping[str, Any], state: Mapping[str, Any], keep: int) -> None:
+    """Older checkpoints go only after the new one is whole. Every host must call this."""
+    items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=keep, enable_async_checkpointing=False, cleanup_tmp_directories=True
+    )
+    with ocp.CheckpointManager(directory, options=options) as manager:
+        manager.save(step, args=ocp.args.Composite(state=ocp.args.JsonSave(state), **items), force=True)
+
+
+def restore(directory: epath.Path, step: int, like: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Some of a checkpoint's trees, with the dtypes and shardings of `like` whatever mesh saved them, and its state."""
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), like)
+    items = {name: ocp.args.StandardRestore(tree) for name, tree in shapes.items()}
+    with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+        restored = checkpointer.restore(
+            directory / str(step), ocp.args.Composite(state=ocp.args.JsonRestore(), **items)
+        )
+    return {name: restored[name] for name in like}, dict(restored["state"])
+
+
+def set_aside(directory: epath.Path, step: int) -> None:
+    """Move a damaged checkpoint out of the way, so that its step can be saved again. Nothing is deleted."""
+    names = (directory.parent / "damaged" / f"{step}.{copy}" for copy in itertools.count(1))
+    target = next(name for name in names if not name.exists())
+    target.parent.mkdir(exist_ok=True)
+    (directory / str(step)).rename(target)

@@ -1,0 +1,119 @@
+"""The run folder. All its I/O goes through etils.epath, so that it may be a bucket as well as a directory."""
+
+import contextlib
+import fcntl
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from etils import epath
+
+from cooper_jax.errors import InputError, require
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.local = "://" not in os.fspath(path)
+        self.path = epath.Path(os.path.abspath(os.path.expanduser(path)) if self.local else path)
+
+    @property
+    def checkpoints(self) -> epath.Path:
+        return self.path / "checkpoints"
+
+    def model(self, name: str) -> epath.Path:
+        """Everything about a model except its weights: config, tokenizer and prompt."""
+        return self.path / "models" / name
+
+    def exists(self) -> bool:
+        return self.path.is_dir() and (self.path / "run.json").exists()
+
+    def describe(self) -> dict[str, Any]:
+        require(self.exists(), f"{self.path} is not a run folder: it has no run.json.")
+        try:
+            description = json.loads((self.path / "run.json").read_text())
+            version = int(description["format_version"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.path / 'run.json'} is damaged: {error!r}") from error
+        require(
+            version <= FORMAT_VERSION,
+            f"{self.path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade cooper_jax.",
+        )
+        return description
+
+    def check_usable(self) -> None:
+        """A run may go in a new folder, an empty one, or its own."""
+        if self.path.exists() and not self.exists():
+            require(
+                self.path.is_dir() and all(item.name.startswith(".") for item in self.path.iterdir()),
+                f"{self.path} exists and is not a run folder. Choose a new or empty folder for --out.",
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second process out. The system drops the lock when this one dies, however it dies."""
+        is_new = not self.path.exists()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.path, os.O_RDONLY) if self.local else None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            if descriptor is not None:
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise InputError(f"Another process is training in {self.path}. Stop it first.") from None
+            yield
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+            if self.local and is_new and not os.listdir(self.path):  # A refused command leaves nothing behind.
+                os.rmdir(self.path)
+
+    def write(self, name: str, text: str) -> None:
+        """Replace a file whole or not at all."""
+        target = self.path / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{target.name}.draft")
+        draft.write_text(text)
+        draft.replace(target)
+
+    def write_description(self, description: Mapping[str, Any]) -> None:
+        self.write("run.json", json.dumps({"format_version": FORMAT_VERSION, **description}, indent=2) + "\n")
+
+    def write_rollouts(self, step: int, rows: Iterable[Mapping[str, Any]]) -> None:
+        self.write(f"rollouts/{step:06d}.jsonl", _json_lines(rows))
+
+    def append_metrics(self, row: Mapping[str, Any]) -> None:
+        if self.local:
+            with open(self.path / "metrics.jsonl", "a", encoding="utf-8") as file:
+                file.write(_json_lines([row]))
+        else:  # An object store cannot append.
+            self.write("metrics.jsonl", _json_lines([*self.metrics(), row]))
+
+    def metrics(self) -> list[dict[str, Any]]:
+        file = self.path / "metrics.jsonl"
+        whole_lines = file.read_text().split("\n")[:-1] if file.exists() else []  # A crash may tear the last.
+        try:
+            return [json.loads(line) for line in whole_lines]
+        except ValueError as error:
+            raise InputError(f"{file} is damaged: {error}") from error
+
+    def rewind(self, step: int) -> None:
+        """Forget what was logged after `step`, since those steps are about to run again."""
+        self.write("metrics.jsonl", _json_lines(row for row in self.metrics() if row["step"] <= step))
+        for file in (self.path / "rollouts").glob("*.jsonl"):
+            if file.stem.isdigit() and int(file.stem) > step:
+                file.unlink()
+
+
+def _json_lines(rows: Iterable[Mapping[str, Any]]) -> str:
+    def strict(value: Any) -> Any:  # JSON has no NaN.
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return "".join(json.dumps({name: strict(value) for name, value in row.items()}) + "\n" for row in rows)

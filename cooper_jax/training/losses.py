@@ -1,0 +1,103 @@
+"""Losses over packed batches. Each returns a sum and a weight, so the way a batch is cut cannot change its gradient."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from cooper_jax.errors import require
+from cooper_jax.nn.network import Network
+from cooper_jax.training.formulas import binary_cross_entropy, clipped_objective, kl_estimate, pairwise_loss
+from cooper_jax.training.packing import Batch
+
+
+class Sums(NamedTuple):
+    """The learner adds these up over micro-batches, then divides the loss and each metric by the weight."""
+
+    loss: Float[Array, ""]
+    weight: Float[Array, ""]
+    metrics: dict[str, Float[Array, ""]]
+
+
+# jit hashes the loss, so it is a function or a frozen dataclass.
+Loss: TypeAlias = Callable[[Network, Batch], Sums]
+
+
+def masked_sum(values: Array, mask: Array) -> Float[Array, ""]:
+    return jnp.sum(jnp.where(mask != 0, values * mask, 0.0))
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The settings of the clipped policy gradient."""
+
+    clip_low: float = 0.2
+    clip_high: float = 0.2
+    clip_cap: float = 3.0  # The largest ratio that counts when the advantage is negative.
+    kl: float = 0.001  # The weight of the KL term. At 0 no reference model is kept.
+
+    def __post_init__(self) -> None:
+        require(
+            0 < self.clip_low < 1 and self.clip_high > 0, "Objective.clip_low and clip_high must be small positives."
+        )
+        require(self.clip_cap > 1, "Objective.clip_cap must be above 1.")
+        require(self.kl >= 0, "Objective.kl must not be negative.")
+
+
+@dataclass(frozen=True)
+class PolicyLoss:
+    """GRPO's loss, as a mean over completion tokens.
+
+    Fields: "advantage"; "sampled", the sampler's log-probs; "reference", for the KL term, with an optional
+    "kl_weight"; and "old", the log-probs before this step, which only a second update of one batch needs.
+    """
+
+    objective: Objective
+    temperature: float
+
+    def __call__(self, network: Network, batch: Batch) -> Sums:
+        objective, fields, mask = self.objective, batch.fields, batch.fields["mask"]
+        log_probs = batch.log_probs(network, network(batch.layout), self.temperature)
+        log_ratio = log_probs - fields.get("old", jax.lax.stop_gradient(log_probs))
+        bounds = objective.clip_low, objective.clip_high, objective.clip_cap
+        surrogate = clipped_objective(log_ratio, fields["advantage"], *bounds)
+        kl = kl_estimate(log_probs, fields["reference"]) if "reference" in fields else jnp.zeros_like(log_probs)
+        metrics = {
+            "kl": kl,
+            "clipped": (jnp.expm1(log_ratio) < -objective.clip_low) | (jnp.expm1(log_ratio) > objective.clip_high),
+            "sampler_gap": jnp.abs(log_probs - log_ratio - fields["sampled"]),
+        }
+        loss = masked_sum(surrogate + objective.kl * fields.get("kl_weight", 1.0) * kl, mask)
+        return Sums(loss, mask.sum(), {name: masked_sum(values, mask) for name, values in metrics.items()})
+
+
+def token_loss(network: Network, batch: Batch) -> Sums:
+    """Next-token cross-entropy, for supervised fine-tuning."""
+    mask = batch.fields["mask"]
+    return Sums(-masked_sum(batch.log_probs(network, network(batch.layout)), mask), mask.sum(), {})
+
+
+@dataclass(frozen=True)
+class RewardLoss:
+    """Losses on the scalar head at each example's last token, as a mean over examples; a pair counts once.
+
+    Fields: "label", for the pointwise term.
+    """
+
+    pairwise: float = 0.0  # Cooper's contrastive loss between each example and its rival.
+    pointwise: float = 0.0  # Cross-entropy against the label.
+    next_token: float = 0.0  # Language modelling of the unmasked tokens, summed over each example.
+
+    def __call__(self, network: Network, batch: Batch) -> Sums:
+        hidden = network(batch.layout)
+        logits, has_rival = network.scalars(hidden), batch.rival >= 0
+        margins = logits - jnp.take_along_axis(logits, jnp.maximum(batch.rival, 0), axis=1)
+        loss = self.pairwise * masked_sum(pairwise_loss(margins), has_rival)
+        if self.pointwise:
+            loss += self.pointwise * masked_sum(binary_cross_entropy(logits, batch.fields["label"]), batch.is_last)
+        if self.next_token:
+            loss -= self.next_token * masked_sum(batch.log_probs(network, hidden), batch.fields["mask"])
+        return Sums(loss, (batch.is_last.sum() - has_rival.sum()).astype(jnp.float32), {})
