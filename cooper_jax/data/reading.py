@@ -1,7 +1,6 @@
 """Rows to records."""
 
 import contextlib
-import importlib
 import json
 import logging
 import os
@@ -66,8 +65,9 @@ def read_records(source: str, columns: Columns = _USUAL, kind: Kind | None = Non
     """Reads a source as `kind`; by default as attempts if it has completions, and otherwise as problems."""
     source = os.fspath(source)
     if source.startswith(GENERATED):
-        generated = importlib.import_module("cooper_jax.data.generated")
-        made = list(generated.attempts(source) if kind == "attempts" else generated.problems(source))
+        from cooper_jax.data import generated
+
+        made: list[Any] = list(generated.attempts(source) if kind == "attempts" else generated.problems(source))
         return Reading(made, kind or "problems", "generated", len(made))
 
     cursor = Cursor(source)

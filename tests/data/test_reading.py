@@ -187,6 +187,12 @@ def test_three_copies_of_gsm8k_agree(shared_data):
     assert sum(attempt.label for attempt in attempts) == 2001
 
 
+def test_generated_sources_are_read_like_files():
+    problems, attempts = read_problems("generated:arithmetic"), read_attempts("generated:arithmetic")
+    assert isinstance(problems[0], Problem)
+    assert isinstance(attempts[0], Attempt)
+
+
 def test_importing_loads_nothing_heavy():
     heavy = "{'jax', 'numpy', 'grain', 'pyarrow', 'openpyxl', 'huggingface_hub'}"
     code = f"import sys, cooper_jax.data; print({heavy} & set(sys.modules))"
