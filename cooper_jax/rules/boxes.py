@@ -18,7 +18,7 @@ _MAX_GAP = 80
 _MAX_LISTED = 64
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n")
 _MARKUP = re.compile(r"\\(?:text|mathrm|q?quad|left|right)|\\[][(),;! ]|[${}*]")
-_ALTERNATIVE = re.compile(r"\b(?:or|alternatively|otherwise|also|maybe|perhaps|possibly|another)\b", re.I)
+_ALTERNATIVE = re.compile(r"\b(?:or|alternatively|otherwise|also|maybe|perhaps|possibly|another|if|unless)\b", re.I)
 _CONSEQUENCE = re.compile(
     r"\b(?:so|then|thus|hence|therefore|but|giv\w+|get|leav\w+|which|means|no|not|wait|actually|sorry|instead|answer)\b"
     r"|=\s*$|\\(?:Rightarrow|implies|to|approx)\b",

@@ -29,6 +29,7 @@ _UNDONE_AFTER = re.compile(
     rf"{_CLOSERS}(?:\?|\.\.\.|…|[-+/^×]\s?\d|\\(?:times|cdot|pi|sqrt)|(?:plus|minus|squared|cubed|factorial)\b"
     r"|(?:is|was|would be|seems) (?:wrong|incorrect|false|not|a mistake|impossible|too)\b|(?:isn't|cannot|can't) "
     r"|(?:[a-z]+ ){0,2}\(?or (?:more|less|fewer|so|something|not|higher|lower|greater|above|below)\b"
+    r"|(?:more|less|fewer) than (?:that|this|it|\d)|if\b[^.]{0,120}\b(?:otherwise|else|if)\b"
     r"|[,(]? ?(?:maybe|perhaps|possibly|probably|I guess)\b)",
     re.I,
 )
@@ -55,6 +56,16 @@ _DOUBT_AFTER = re.compile(
     rf"|(?:[.,;(\n]|\A)[\s$]{{0,3}}or(?: is it| it is| it's| else)?{_OPENERS}-?(?:\d|\\frac|(?-i:[A-E])\b)",
     re.I,
 )
+_CONFIRMATION = re.compile(
+    r"= ?(-?\d+(?:\.\d+)?)[.,$ ]+(?:yes,? )?(?:(?:that|this|it|which)(?: is|'s) (?:right|correct)|yes|confirmed)[.!]?\s*\Z",
+    re.I,
+)
+_INCONCLUSIVE = re.compile(
+    r"^\W*(?:first(?:ly)?,|to (?:start|begin)|initially|next,|let(?:'s)?\b|assume|we (?:start|begin|are given)|step \d)"
+    r"|\b(?:so far|for now|no way|whether|unable to|impossible|(?:cannot|can't|could not) (?:get|find|solve|determine))\b"
+    r"|\b(?:my|this) (?:solution|answer|response|reasoning) (?:is|deserves)\b|\b(?:grader|full marks)\b",
+    re.I,
+)
 _SENTENCE_BREAK = re.compile(r"[.!?]\s|(?<![:\s\[$])\n(?![\\$])")
 
 
@@ -71,6 +82,14 @@ def is_hedged(text: str, start: int, end: int, *, explicit: bool) -> bool:
     )
 
 
-def retraction_end(text: str, answer_end: int) -> int | None:
+def is_inconclusive(sentence: str) -> bool:
+    """Whether a closing sentence is a step on the way, a refusal or self-praise, and so states no answer."""
+    return _INCONCLUSIVE.search(sentence) is not None
+
+
+def retraction_end(text: str, answer: str, answer_end: int) -> int | None:
     """Where the last words that take the answer back end, if there are any."""
+    confirmed = _CONFIRMATION.search(text, max(answer_end, len(text) - _WINDOW))
+    if confirmed and confirmed[1] == answer:  # Second thoughts that come back to the same number.
+        return None
     return max((cue.end() for cue in _RETRACTION.finditer(text, answer_end)), default=None)

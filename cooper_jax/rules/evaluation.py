@@ -7,6 +7,7 @@ computes it, so a power tower costs nothing.
 
 from __future__ import annotations
 
+import functools
 import math
 import random
 from collections.abc import Iterator, Mapping
@@ -23,6 +24,8 @@ _SPARE_BITS = 256
 _COUNTING_LETTERS = frozenset("nkmN")  # By custom positive integers, so that (-1)^n and floor(n/2) make sense.
 _MIN_POINTS = 3
 _MPMATH_NAMES = {"arcsin": "asin", "arccos": "acos", "arctan": "atan"}
+
+_factorial = functools.lru_cache(maxsize=64)(math.factorial)
 
 Point = Mapping[str, Fraction]
 
@@ -173,7 +176,7 @@ class _Evaluator:
             case "root":
                 return _power(first, 1 / last)
             case "factorial":
-                return Fraction(math.factorial(_whole(first)))
+                return Fraction(_factorial(_whole(first)))
             case "binomial":
                 return Fraction(math.comb(_whole(first), _whole(last)))
             case "floor" | "ceil":

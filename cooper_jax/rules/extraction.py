@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cooper_jax.rules import sentences
 from cooper_jax.rules.boxes import Box, boxed_answer, find_boxes
-from cooper_jax.rules.commitment import is_hedged, retraction_end
+from cooper_jax.rules.commitment import is_hedged, is_inconclusive, retraction_end
 from cooper_jax.rules.results import Answer
 from cooper_jax.rules.vocabulary import SCALES
 
@@ -18,6 +18,7 @@ _MARKER = re.compile(
     re.I | re.M,
 )
 _CLOSING_TAG = re.compile(r"</answer>", re.I)
+_LABEL_END = re.compile(r"(?<=:)\*\*(?=\s)| ?\}")  # Of "**Answer:**" or "\text{Answer: }".
 _MAX_MARKERS = 8  # How many of the last ones are tried.
 # "The answer is correct" and "#### Step 2" introduce no answer.
 _REMARK = re.compile(
@@ -36,6 +37,7 @@ _DRAWS_CONCLUSION = re.compile(
     re.I,
 )
 _PLAIN_NUMBER = re.compile(r"\\?\$?-?[\d,]+(?:\.\d+)?")
+_COLUMN = re.compile(r"(?:^-?[\d.]{1,12}[ ,]*\n\s*){2}-?[\d.]+\s*\Z", re.M)  # A bare list of numbers.
 _END_TOKENS = re.compile(r"(?:\s*(?:<\|\w+\|>|</s>|<eos>))+\s*$")
 
 
@@ -61,7 +63,7 @@ def extract_answer(completion: str, truncated: bool = False, *, question: str = 
         completion = completion[: ending.start()]
 
     found = _find(completion, start, truncated, question)
-    if found.answer and (restart := retraction_end(completion, found.end)) is not None:
+    if found.answer and (restart := retraction_end(completion, found.answer.text, found.end)) is not None:
         found = _find(completion, restart, truncated, question)
     if found.answer is None or is_hedged(completion, found.start, found.end, explicit=found.boxed):
         return None
@@ -78,7 +80,9 @@ def _find(text: str, start: int, truncated: bool, question: str) -> _Found:
     if found := _find_explicit(text, start, truncated, question):
         return found
     span = None if truncated else sentences.closing_sentence(text, start)
-    if span is None or not sentences.is_finished(text[slice(*span)]):
+    if span is None or not sentences.is_finished(text[slice(*span)]) or is_inconclusive(text[slice(*span)]):
+        return _Found(None)
+    if _COLUMN.search(text, max(start, span[0] - 48)):
         return _Found(None)
     answer = sentences.stated_answer(text, *span, question)
     return _Found(answer, *answer.span) if answer else _Found(None)
@@ -121,8 +125,8 @@ def _read_tag(text: str, marker: re.Match[str], question: str) -> _Found:
 def _read_marked(text: str, marker: re.Match[str], truncated: bool, question: str) -> _Found | None:
     """What follows "####", "A:" or "the answer is". None if that turns out not to introduce an answer."""
     after = marker.end()
-    if marker[0].rstrip().endswith(":") and text.startswith("**", after) and text[after + 2 : after + 3].isspace():
-        after += 2  # The end of a bold label.
+    if label_end := _LABEL_END.match(text, after):
+        after = label_end.end()
     limit = min(len(text), after + sentences.WINDOW)
     following = sentences.split_sentences(text, after, limit)
     if not following:
@@ -170,7 +174,7 @@ def _read_content(text: str, start: int, end: int, question: str) -> Answer | No
         return Answer(short[1], (left, left + short.end(1)))
     if not re.search(r"[\d$\\]", content) and len(content.split()) <= 8 and not re.search(r"\b(?:is|are)\b", content):
         return Answer(content, (left, right))
-    if sentences.is_bare(content) and "=" not in content:
+    if sentences.is_bare(content) and "=" not in content and not content.endswith("!"):
         return Answer(content, (left, right))
     return sentences.stated_answer(text, start, end, question)
 

@@ -55,9 +55,13 @@ _REWRITES = [
 ]
 
 
-def normalise(text: str) -> str:
+def mend_escapes(text: str) -> str:
     for broken, mended in _SWALLOWED.items():
         text = text.replace(broken, mended)
+    return text
+
+
+def normalise(text: str) -> str:
     # Unicode's own folding would turn 2² into 22, and 1½ into 11/2.
     text = _SUPERSCRIPT.sub(lambda found: f"^{{{unicodedata.normalize('NFKC', found[0])}}}", text)
     text = _VULGAR.sub(

@@ -107,11 +107,9 @@ def _drive(worker: WorkerProcess, chunks: _Chunks, started: Future[None]) -> Non
     worker.stop()
 
 
-def _shut_down(workers: list[WorkerProcess], chunks: _Chunks, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child inherits the pool, but the workers are not its own.
-        for worker in workers:
-            worker.retire()
-            chunks.put(None)
+def _end_after_queue(chunks: _Chunks, threads: int) -> None:
+    for _ in range(threads):
+        chunks.put(None)
 
 
 def _default_workers() -> int:
@@ -138,7 +136,7 @@ class RulePool:
             for _ in range(config.workers or _default_workers())
         ]
         # The threads hold no reference to the pool, so a pool that is dropped unclosed still ends its workers.
-        self._shut_down = weakref.finalize(self, _shut_down, self._workers, self._chunks, self._owner)
+        self._shut_down = weakref.finalize(self, _end_after_queue, self._chunks, len(self._workers))
         starts: list[Future[None]] = [Future() for _ in self._workers]
         self._threads = [
             threading.Thread(target=_drive, args=(worker, self._chunks, started), name="rule-worker", daemon=True)
@@ -177,8 +175,12 @@ class RulePool:
 
     def close(self) -> None:
         """End the workers now. Batches that are still unfinished raise `RunError`."""
+        if os.getpid() != self._owner:  # A forked child inherits the pool, but the workers are not its own.
+            return
         with self._lock:
             self._shut_down()
+        for worker in self._workers:
+            worker.retire()
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join()

@@ -81,8 +81,10 @@ class WorkerProcess:
             try:
                 for judgement in self._exchange(attempts[len(judgements) :]):
                     judgements.append(judgement)
-            except OSError:
+            except OSError as error:
                 status = self.stop()
+                if isinstance(error, TimeoutError):
+                    status = -signal.SIGALRM
                 self._refuse_if_retired()
                 # Something outside may have killed the worker, so an attempt is blamed only the second time.
                 if status == -signal.SIGALRM or retried == len(judgements):

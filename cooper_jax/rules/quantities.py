@@ -65,12 +65,12 @@ def read_quantity(text: str) -> Quantity | None:
     scale = ""
     if (first := words.partition(" ")[0].removesuffix("s")) in SCALES:
         scale, words, tree = first, words.partition(" ")[2], _scaled(tree, Fraction(SCALES[first]))
-    unit = _read_unit(words)
-    if _QUALIFIER.search(words) and (unit is None or " " in words):
+    unit, noun = _read_unit(words)
+    if _QUALIFIER.search(noun) and not (unit and noun in ("more", "less")):
         return None
     if unit is None and money:
-        return Quantity(figure, tree, _read_unit(_CURRENCIES[money[2]]), scale=scale)
-    return Quantity(figure, tree, unit, "" if unit else words, scale)
+        unit = Unit(*UNIT_SPELLINGS[_CURRENCIES[money[2]]])
+    return Quantity(figure, tree, unit, noun, scale)
 
 
 def same_quantity(reference: Quantity, answer: Quantity, question: str) -> bool | None:
@@ -104,13 +104,16 @@ def _same_amount(reference: Quantity, answer: Quantity, question: str) -> bool |
         if re.search(rf"\b(?:in|many) {scale}", question) and not (reference.scale and answer.scale):
             return True
         return None if scale in question else False
-    nouns = [
-        set(re.findall(r"[a-z]{3}", " ".join(word[:3] for word in each.noun.split()))) for each in (reference, answer)
-    ]
-    clash = (all(nouns) and not nouns[0] & nouns[1]) or (reference.noun and given) or (answer.noun and expected)
-    if same and clash and not any(unit and unit.dimension == "dollars" for unit in (expected, given)):
-        return None
-    return same
+    return None if same and _count_different_things(reference, answer) else same
+
+
+def _count_different_things(one: Quantity, other: Quantity) -> bool:
+    """True of "4 cats" against "4 dogs" or "4 km", but not against "4" or "4 black cats"."""
+    first, second = ({word[:3] for word in each.noun.split()} for each in (one, other))
+    if first and second:
+        return not (first <= second or second <= first)
+    counted, measured = (one, other) if first else (other, one)
+    return bool(counted.noun and not counted.unit and measured.unit and measured.unit.dimension != "dollars")
 
 
 def is_rounding(exact: Tree, decimal: str) -> bool:
@@ -193,26 +196,27 @@ def _opens_unit(word: str) -> bool:
     return word.startswith(TEXT_MARK) or word.lower() in UNIT_SPELLINGS or looks_like_word(word)
 
 
-def _read_unit(words: str) -> Unit | None:
+def _read_unit(words: str) -> tuple[Unit | None, str]:
+    """The unit that the words open with, and the words that are left."""
     found = re.match(
         r"(?:(square|sq\.?|cubic) )?(?:degrees? (?=[cf]))?([a-z]+(?:/[hs]\b)?)\.? ?(?:\^\{?([23])\}?|(squared|cubed))?"
-        r"(?: ?(?:per|an?|/) ?([a-z]+))?",
+        r"(?: ?(?:per |an? |/ ?)([a-z]+))?",
         words,
     )
     if found is None or found[2] not in UNIT_SPELLINGS or (found[2] == "in" and found.end() < len(words)):
-        return None
+        return None, words
     dimension, size = UNIT_SPELLINGS[found[2]]
     if raised := found[1] or found[3] or found[4]:
         power = 3 if raised in ("3", "cubic", "cubed") else 2
         dimension, size = f"{dimension}^{power}", size**power
     if dimension == "length" and (period := UNIT_SPELLINGS.get(found[5] or "")) and period[0] == "time":
-        return Unit("speed", size / period[1])
-    return Unit(dimension, size)
+        return Unit("speed", size / period[1]), words[found.end() :].strip()
+    return Unit(dimension, size), words[found.start(5) if found[5] else found.end() :].strip()
 
 
 def _asked_unit(question: str, stated: Unit) -> Unit | None:
     """The unit that the question asks for, if it is another of the same dimension."""
     phrases = (_ASKED_UNIT.match(question, start.start()) for start in re.finditer(r"\b(?:how|number|in) ", question))
-    asked = [unit for phrase in phrases if phrase and (unit := _read_unit(phrase[1]))]
+    asked = [unit for phrase in phrases if phrase and (unit := _read_unit(phrase[1])[0])]
     others = [unit for unit in asked if unit.dimension == stated.dimension]
     return others[0] if others and stated not in others else None

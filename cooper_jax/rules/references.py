@@ -4,6 +4,7 @@ import re
 
 from cooper_jax.rules import sentences
 from cooper_jax.rules.extraction import extract_answer, marked_answer
+from cooper_jax.rules.notation import mend_escapes
 
 _LAYOUT = re.compile(r"\\(?:noindent|newline|par)\b")
 _MARKED = re.compile(r"####|\\boxed|\\fbox|<answer>|^A:(?=\s*[-$\d])|\banswer\**(?: is|:)", re.I | re.M)
@@ -16,15 +17,13 @@ _WORKING = re.compile(r"\d ?[-+*/x×] ?\$?\d[\d.]{0,20} ?=")
 
 def reference_value(reference: str) -> str:
     """The final answer without its wrapping. Empty if the reference announces an answer and gives none."""
-    text = _LAYOUT.sub(" ", reference).strip(" \t\r\n").rstrip("\\ \t\r\n")
-    if reference.startswith("\text"):  # A backslash that some JSON writer took for the start of a tab.
-        text = "\t" + text
+    text = _LAYOUT.sub(" ", mend_escapes(reference)).strip(" \t\r\n").rstrip("\\ \t\r\n")
     if _MARKED.search(text):
         answer = marked_answer(text)
         return answer.text if answer else ""
     if _is_worked_solution(text) and (answer := extract_answer(text)):
         return answer.text
-    return text if text.startswith("\t") else text[slice(*sentences.trim(text, 0, len(text)))]
+    return text[slice(*sentences.trim(text, 0, len(text)))]
 
 
 def _is_worked_solution(text: str) -> bool:
@@ -33,5 +32,5 @@ def _is_worked_solution(text: str) -> bool:
         return True
     if not _PROSE.search(re.sub(r"\\text\{[^{}]*\}", "", ending)):
         return False
-    several = len(sentences.split_sentences(ending, 0, len(ending))) > 1
+    several = len(sentences.split_sentences(ending, 0, len(ending))) > (1 if re.search(r"\.\s", ending) else 2)
     return several or bool(_WORKING.search(ending) or _STATES_NUMBER.search(ending))

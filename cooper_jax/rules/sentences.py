@@ -1,6 +1,7 @@
 """Reads the value that a sentence of plain prose states. Every function looks at a bounded stretch of text."""
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from cooper_jax.rules.results import Answer
@@ -21,8 +22,8 @@ _FUNCTIONS = "sqrt|pi|sin|cos|tan|ln|log|exp"
 _PIECE = re.compile(
     rf"{_DELIMITED}|\\text\w{{0,2}}\{{[^{{}}]{{0,80}}\}}|\\[A-Za-z]+|(?:{_FUNCTIONS}|[ap]\.m|[AP]M|[ap]m)(?![A-Za-z])"
     r"|(?<=\d)(?!st|nd|rd|th)[a-z]{1,2}(?![A-Za-z])"
-    r"|(?P<prose><<[^<>]{0,80}>>|</?[a-z|_]{1,20}>|\d+-[a-z]{2,}|[^\W\d_π]{2,}(?:['’-][a-z]+)*\d*|\b[aAI](?= [a-z]{2})"
-    r"|[:;](?=\s|$)|(?<!\d)\*\*|\*\*(?![\d(])|[`\"—]|\((?=[A-Za-z]{2})(?<![a-z]\()|^[-*>#]+ |^\d\. )",
+    r"|(?P<prose></?[a-z|_]{1,20}>|\d+-[a-z]{2,}|[^\W\d_π]{2,}(?:['’-][a-z]+)*\d*|\b[aAI](?= [a-z]{2})"
+    r"|[:;](?=\s|$)|(?<!\d)\*\*|\*\*(?![\d(])|[`\"—]|(?<![a-z])\((?=[A-Za-z]{2})|(?<=\d) \((?=\d+ [a-z]{2})|^[-*>#]+ |^\d\. )",
     re.S,
 )
 _WRAPPERS = (("$$", "$$"), ("$", "$"), (r"\(", r"\)"), (r"\[", r"\]"), ("**", "**"), ("*", "*"), ("`", "`"), ('"', '"'))
@@ -30,8 +31,10 @@ _IS_VALUE = re.compile(r"[\d\\$π∞½¼¾⅓⅔]|\bpi\b|[a-z] ?[-+=^] ?[a-z]\b|
 _SUFFIX = re.compile(r"[ -](?:(?:square|cubic|sq\.?) )?([A-Za-z]+)(?: (?:per|an) (?:hour|second))?")
 _JOINT = re.compile(r"\W{0,4}(?:and|or|to|and an?|point|over|out of|divided by|remainder|plus|minus|times)\W{0,4}")
 _NUMBER_WORD = re.compile(rf"\b(?:{'|'.join(NUMBER_WORDS)})(?:[- ](?:{'|'.join(NUMBER_WORDS)}))?\b(?! of\b)", re.I)
-_REASON = re.compile(r"\b(?:because|since|when|if|where|given|assuming|as there|not|instead of|rather than)\b")
-_TURN = re.compile(r"\b(?:but|so|therefore|thus|hence|leaving|giving|making|which (?:is|gives|makes|leaves|means))\b")
+_REASON = re.compile(
+    r"\b(?:because|since|when|if|where|given|assuming|as there|not|instead of|rather than|which is)\b|\s\("
+)
+_TURN = re.compile(r"\b(?:but|so|therefore|thus|hence|leaving|giving|making|which (?:gives|makes|leaves|means))\b")
 _SETTING = re.compile(
     r"\b(?:in|for|after|over|per|from|on|at|with|to|by|during|within|among|across|into|all|the|those|these|each|every"
     r"|first|last|next|remaining|(?<!total )(?<!\w{4}t )of)(?: an?)?[ $\\(]{1,4}\Z",
@@ -39,10 +42,12 @@ _SETTING = re.compile(
 )
 _COPULA = re.compile(r"(?:\b(?:is|are|was|were|be|equals)|[:=])[\s$\\(*\[]{0,6}\Z")
 _LONE_LETTER = re.compile(r"(?:\$|\\\() ?\\?[A-Za-z]+ ?(?:\$|\\\))")
+_CALCULATOR = re.compile(r"<<[^<>]{0,80}>>")  # GSM8K's annotations.
 _LABEL = re.compile(r"\b(?:step|case|part|problem|question|example|figure|equation|number|page)\s#?\Z", re.I)
 _ASKED = re.compile(r"how many (?:more |fewer |total )?([a-z]+)", re.I)
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 _COURTESY = re.compile(r"\W*(?:I hope|hope|let me know|please|thank|feel free|done|q\.?e\.?d|that's it)|\W*$", re.I)
+_CHECK = re.compile(r"\W*(?:let me |let's |to )?(?:double[- ])?(?:check|verify|verification)\b", re.I)
 _PREDICATE = re.compile(r"\b(?:is|are|was|be)(?: an?| the| on)? ([^\W\d_][\w' -]{0,40})\W*$")
 
 
@@ -54,7 +59,7 @@ class _Value(NamedTuple):
 def split_sentences(text: str, start: int, end: int) -> list[Span]:
     """The sentences and lines of `text[start:end]`. Delimited maths is never split."""
     cuts = [start, *(found.end() for found in _BREAK.finditer(text, start, end) if found.lastgroup), end]
-    return [(left, right) for left, right in zip(cuts, cuts[1:], strict=False) if text[left:right].strip()]
+    return [(left, right) for left, right in pairwise(cuts) if text[left:right].strip()]
 
 
 def trim(text: str, start: int, end: int) -> Span:
@@ -86,9 +91,10 @@ def numbers_in(text: str) -> set[float]:
 
 
 def closing_sentence(text: str, start: int) -> Span | None:
-    """The last sentence that is more than a courtesy."""
+    """The last sentence that is more than a courtesy or a check."""
     for left, right in reversed(split_sentences(text, max(start, len(text) - WINDOW), len(text))[-4:]):
-        if numbers_in(text[left:right]) or not _COURTESY.match(text[left:right]):
+        sentence = text[left:right]
+        if not _CHECK.match(sentence) and (numbers_in(sentence) or not _COURTESY.match(sentence)):
             return left, right
     return None
 
@@ -109,7 +115,7 @@ def is_finished(sentence: str) -> bool:
 
 def stated_answer(text: str, start: int, end: int, question: str) -> Answer | None:
     """The value that one sentence states."""
-    sentence = text[start:end]
+    sentence = _CALCULATOR.sub(lambda note: " " * len(note[0]), text[start:end])
     values = _find_values(sentence)
     if not values:
         return _stated_words(text, start, end)
@@ -120,7 +126,7 @@ def stated_answer(text: str, start: int, end: int, question: str) -> Answer | No
     if left == right:
         return None
     rivals = tuple(sentence[slice(*_result_of(sentence, value))] for value in values if value != chosen)
-    return Answer(sentence[left:right], (start + left, start + right), rivals)
+    return Answer(text[start + left : start + right], (start + left, start + right), rivals)
 
 
 def _find_values(sentence: str) -> list[_Value]:

@@ -170,7 +170,9 @@ def _read_special(text: str, depth: int) -> Value | None:
     if items and all(isinstance(item, Quantity) for item in items):
         return Ratio(items)
     # Letters alone are a word or a label, in which order matters: triangle ABC is not triangle ACB.
-    return Text(text) if re.fullmatch(r"[A-Z]{2,}", text) else None
+    is_label = re.fullmatch(r"[A-Z]{2,}", text)
+    is_date = re.fullmatch(r"\d{1,4}([/-])\d{1,2}\1\d{1,4}", text)
+    return Text(text) if is_label or is_date else None
 
 
 def _both_signs(text: str) -> list[str]:
