@@ -1,7 +1,7 @@
 """Finds boxes, and holds the one rule for several of them.
 
-The last box is the answer. Boxes that are listed with it ("A and B", "A, B", "A or B", or with nothing between them)
-make one answer together, so listing guesses never matches a single value.
+The last box is the answer. Boxes that are listed with it ("A and B", "A or B", or with no word between them that
+draws a consequence or makes a correction) make one answer together, so a list of guesses never matches one value.
 """
 
 import re
@@ -20,7 +20,8 @@ _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n")
 _MARKUP = re.compile(r"\\(?:text|mathrm|q?quad|left|right)|\\[][(),;! ]|[${}*]")
 _ALTERNATIVE = re.compile(r"\b(?:or|alternatively|otherwise|also|maybe|perhaps|possibly|another|if|unless)\b", re.I)
 _CONSEQUENCE = re.compile(
-    r"\b(?:so|then|thus|hence|therefore|but|giv\w+|get|leav\w+|which|means|no|not|wait|actually|sorry|instead|answer)\b"
+    r"\b(?:so|then|thus|hence|therefore|giv\w+|get|leav\w+|which|means|answer"
+    r"|but|no|not|wait|actually|sorry|instead|wrong|incorrect|correct\w*)\b"
     r"|=\s*$|\\(?:Rightarrow|implies|to|approx)\b",
     re.I,
 )
@@ -64,7 +65,8 @@ def boxed_answer(text: str, boxes: list[Box]) -> tuple[Answer, int] | None:
     links: set[str] = set()
     following = boxes[-1]
     for box in reversed(boxes[-_MAX_LISTED:]):
-        link = _link(text[box.end : following.start]) if pieces else ", "
+        lead_in = text[max(0, box.start - _MAX_GAP) : box.start]
+        link = _link(lead_in, text[box.end : following.start]) if pieces else ", "
         if box.inside is None or link is None or not (content := text[slice(*box.inside)]).strip():
             break
         start = box.inside[0] + len(content) - len(content.lstrip())
@@ -79,7 +81,7 @@ def boxed_answer(text: str, boxes: list[Box]) -> tuple[Answer, int] | None:
     return Answer(listed, (pieces[0][0], pieces[-1][1])), following.start
 
 
-def _link(gap: str) -> str | None:
+def _link(lead_in: str, gap: str) -> str | None:
     """How the text between two boxes joins them, or None if the later one stands alone."""
     if len(gap) > _MAX_GAP:
         return None
@@ -88,7 +90,8 @@ def _link(gap: str) -> str | None:
         return " or "
     if not re.search(r"[A-Za-z=]", gap) or _NEXT_NAME.search(gap):
         return ", "
-    in_one_sentence = not _SENTENCE_END.search(gap.strip())
-    if not in_one_sentence or not re.search(r"[,;]|\band\b", gap) or _CONSEQUENCE.search(gap):
-        return None
-    return " and " if gap.strip(" ,") == "and" else ", "
+    if not _SENTENCE_END.search(gap.strip()) and not _CONSEQUENCE.search(gap):
+        return " and " if gap.strip(" ,") == "and" else ", "
+    # Lines on one pattern, as "Option 1: A" and "Option 2: B", are a list too.
+    words, earlier = (re.findall(r"[a-z]{2,}", each.lower()) for each in (gap, _MARKUP.sub(" ", lead_in)))
+    return ", " if words and earlier[-len(words) :] == words else None

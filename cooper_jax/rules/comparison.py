@@ -36,6 +36,7 @@ _ASKS_FOR_ORDER = re.compile(
     r"|first \w+ terms)\b",
     re.I,
 )
+_ASKS_FOR_POINT = re.compile(r"ordered pair|coordinates|vertex", re.I)
 _ASKS_FOR_RANGE = re.compile(r"range|interval|inequality|domain|solution set|values of", re.I)
 
 
@@ -169,7 +170,9 @@ def _compare_listings(reference: Value, answer: Value, question: str) -> bool | 
     assert isinstance(listing, Listing)
     if isinstance(other, Bracketed) and other.brackets == "()" and listing.kind == "list":
         names = [item.name or "" for item in listing.items if isinstance(item, Relation)]
-        is_point = names == sorted(names) if _is_labelled(listing) else len(other.items) > 2
+        is_point = len(other.items) > 2 or _ASKS_FOR_POINT.search(question) is not None
+        if _is_labelled(listing):
+            is_point = names == sorted(names)
         expected, given = (listing, other) if listing is reference else (other, listing)
         return (is_point and _in_order(expected.items, given.items, question)) or None
     if isinstance(other, Text) and not listing.items:

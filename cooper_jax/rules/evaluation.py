@@ -19,7 +19,7 @@ import mpmath
 from cooper_jax.rules.expressions import Tree, contains, variables
 
 _MAX_EXACT_BITS = 200_000
-_MAX_INEXACT_BITS = 8_000
+_MAX_INEXACT_BITS = 3_000
 _SPARE_BITS = 256
 _COUNTING_LETTERS = frozenset("nkmN")  # By custom positive integers, so that (-1)^n and floor(n/2) make sense.
 _MIN_POINTS = 3
@@ -103,10 +103,10 @@ def _agree(first: Tree, second: Tree, point: Point, log_base: int | None) -> boo
         reach = evaluator.reach
         if reach > _MAX_INEXACT_BITS:
             return None
-        # Rounding leaves about 2^(reach - precision), far below both this bound and any number that was met.
-        with mpmath.workprec(_SPARE_BITS + 2 * reach):
+        # Rounding leaves about 2^(reach - precision). The bound is above that, and below the cube of any number met.
+        with mpmath.workprec(_SPARE_BITS + 4 * reach):
             difference = _inexact(evaluator.value(first)) - _inexact(evaluator.value(second))
-            return bool(abs(difference) < mpmath.ldexp(1, -reach - _SPARE_BITS + 64))
+            return bool(abs(difference) < mpmath.ldexp(1, -3 * reach - _SPARE_BITS + 64))
     except NoValueError:
         return None
 
@@ -183,6 +183,8 @@ class _Evaluator:
                 return _round_towards(operation, first)
         if abs(first) > (_MAX_INEXACT_BITS if operation not in ("ln", "log", "arctan") else 2**_MAX_INEXACT_BITS):
             raise NoValueError
+        if operation == "tanh":  # It comes within e^(-2x) of 1.
+            self.reach = max(self.reach, 3 * int(abs(first)))
         if operation == "log":
             return mpmath.log(_inexact(first), self._log_base)
         return getattr(mpmath, _MPMATH_NAMES.get(operation, operation))(_inexact(first))

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from cooper_jax.rules import sentences
 from cooper_jax.rules.boxes import Box, boxed_answer, find_boxes
-from cooper_jax.rules.commitment import is_hedged, is_inconclusive, retraction_end
+from cooper_jax.rules.commitment import is_hedged, is_inconclusive, is_overtaken, retraction_end
 from cooper_jax.rules.results import Answer
-from cooper_jax.rules.vocabulary import SCALES
+from cooper_jax.rules.statements import is_bare, stated_answer
+from cooper_jax.rules.vocabulary import SCALES, UNIT_SPELLINGS
 
 _THOUGHT = re.compile(r"<(/?)(?:think|thinking|thought|reasoning|scratchpad)>", re.I)
 _MARKER = re.compile(
@@ -27,15 +28,12 @@ _REMARK = re.compile(
     r"|exact|final|step \d|case \d|part \w\b|\d\. [A-Z])\b",
     re.I,
 )
+# After a box: a unit or scale that belongs to it, or the same value in another form.
 _CONTINUATION = re.compile(
-    rf"(?:[ \t$*]|\\[])]){{0,8}}(?:(?P<scale>(?:{'|'.join(SCALES)})\b|\\?%)"
-    r"|,? ?or [ $\\(]{0,3}(?P<other>-?\d[\d./]{0,20}(?<!\.)(?:\\?%)?)(?=[.$]?\s*$))"
+    r"(?:[ \t$*~]|\\[]),; ]){0,8}(?:(?:\\(?:text|mathrm)\{ ?)?(?P<word>[a-z]{2,12}\b|\\?%)(?![ ^/]*(?:per|[\^/]))\}?"
+    r"(?<!\bor)|,? ?or [ $\\(]{0,3}(?P<other>-?\d[\d./]{0,20}(?<!\.)(?:\\?%)?)(?=[.$]?\s*$))"
 )
-_DRAWS_CONCLUSION = re.compile(
-    r"\W*(?:so|therefore|thus|hence|then|finally|but|however|in total|adding|subtracting|that (?:makes|leaves|gives)"
-    r"|(?:the )?(?:final|real|true|actual|correct|total|result)|it(?: is|'s)|make that)\b|[\s$]*[-=]?[\d .$]+$",
-    re.I,
-)
+_MEASURES = {*SCALES, *UNIT_SPELLINGS, "%", r"\%"} - {"in"}
 _PLAIN_NUMBER = re.compile(r"\\?\$?-?[\d,]+(?:\.\d+)?")
 _COLUMN = re.compile(r"(?:^-?[\d.]{1,12}[ ,]*\n\s*){2}-?[\d.]+\s*\Z", re.M)  # A bare list of numbers.
 _END_TOKENS = re.compile(r"(?:\s*(?:<\|\w+\|>|</s>|<eos>))+\s*$")
@@ -67,7 +65,7 @@ def extract_answer(completion: str, truncated: bool = False, *, question: str = 
         found = _find(completion, restart, truncated, question)
     if found.answer is None or is_hedged(completion, found.start, found.end, explicit=found.boxed):
         return None
-    return None if _is_overtaken(completion, found.answer, found.end) else found.answer
+    return None if is_overtaken(completion, found.answer.text, found.end) else found.answer
 
 
 def marked_answer(text: str) -> Answer | None:
@@ -84,7 +82,7 @@ def _find(text: str, start: int, truncated: bool, question: str) -> _Found:
         return _Found(None)
     if _COLUMN.search(text, max(start, span[0] - 48)):
         return _Found(None)
-    answer = sentences.stated_answer(text, *span, question)
+    answer = stated_answer(text, *span, question)
     return _Found(answer, *answer.span) if answer else _Found(None)
 
 
@@ -104,9 +102,11 @@ def _read_boxes(text: str, start: int, boxes: list[Box]) -> _Found:
     if (boxed := boxed_answer(text, boxes)) is None:
         return _Found(None)
     (answer, first), end = boxed, boxes[-1].end
-    if more := _CONTINUATION.match(text, end):
-        suffix = f" {more['scale']}" if more["scale"] else f" or {more['other']}"
-        answer, end = Answer(answer.text + suffix, answer.span), more.end()
+    more = _CONTINUATION.match(text, end)
+    if more and more["other"]:
+        answer, end = Answer(f"{answer.text} or {more['other']}", answer.span), more.end()
+    elif more and _PLAIN_NUMBER.fullmatch(answer.text) and more["word"] in _MEASURES:
+        answer, end = Answer(f"{answer.text} {more['word']}", answer.span), more.end()
     return _Found(answer, first, end, boxed=True)
 
 
@@ -116,7 +116,7 @@ def _read_tag(text: str, marker: re.Match[str], question: str) -> _Found:
     if closing is None or re.search(r"</answer>\W*(?:or|and)?\W*$", text[max(0, marker.start() - 24) : marker.start()]):
         return _Found(None)
     start, end = sentences.trim(text, marker.end(), closing.start())
-    if len(parts := sentences.split_sentences(text, start, end)) > 1 and not sentences.is_bare(text[start:end]):
+    if len(parts := sentences.split_sentences(text, start, end)) > 1 and not is_bare(text[start:end]):
         start, end = parts[-1]
     answer = _read_content(text, start, end, question)
     return _Found(answer, answer.span[0], closing.end()) if answer else _Found(None)
@@ -174,17 +174,6 @@ def _read_content(text: str, start: int, end: int, question: str) -> Answer | No
         return Answer(short[1], (left, left + short.end(1)))
     if not re.search(r"[\d$\\]", content) and len(content.split()) <= 8 and not re.search(r"\b(?:is|are)\b", content):
         return Answer(content, (left, right))
-    if sentences.is_bare(content) and "=" not in content and not content.endswith("!"):
+    if is_bare(content) and "=" not in content and not content.endswith("!"):
         return Answer(content, (left, right))
-    return sentences.stated_answer(text, start, end, question)
-
-
-def _is_overtaken(text: str, answer: Answer, end: int) -> bool:
-    """Whether the text goes on from a number to conclude with a different one."""
-    if not text[end:].strip() or not _PLAIN_NUMBER.fullmatch(answer.text):
-        return False
-    span = sentences.closing_sentence(text, end)
-    if span is None or not _DRAWS_CONCLUSION.match(text[slice(*span)]):
-        return False
-    later = sentences.numbers_in(text[slice(*span)])
-    return bool(later) and not later & sentences.numbers_in(answer.text)
+    return stated_answer(text, start, end, question)

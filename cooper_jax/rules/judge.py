@@ -67,7 +67,7 @@ def _matches(reference: str, written: str, question: str) -> bool | None:
         return None
     if squeeze(reference) == squeeze(answer):
         return True
-    if read_choice(reference) or read_choice(answer):
+    if _is_multiple_choice(reference, answer, question):
         return _same_choice(reference, answer, question)
     same = _same_value(reference, _with_letter_unit(answer, reference, question), question)
     return None if same and _repeats_question(answer, reference, question) else same
@@ -86,6 +86,14 @@ def _in_letter_of(reference: str, answer: str) -> str:
     if not expected or not given or expected[1] != given[1] or re.search(rf"(?<![\\a-z]){expected[2]}", answer):
         return answer
     return re.sub(r"\\[A-Za-z]+|[a-z]", lambda token: expected[2] if token[0] == given[2] else token[0], answer)
+
+
+def _is_multiple_choice(reference: str, answer: str, question: str) -> bool:
+    """Without a list of options, a bare "e" or "a" is a constant or a variable."""
+    expected, given = read_choice(reference), read_choice(answer)
+    if (expected and not re.fullmatch("[a-z]", reference)) or (given and given[1]):
+        return True
+    return bool((expected or given) and read_options(question))
 
 
 def _same_choice(reference: str, answer: str, question: str) -> bool | None:

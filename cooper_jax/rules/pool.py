@@ -125,7 +125,7 @@ class RulePool:
 
     _worker_module = "cooper_jax.rules.worker"
 
-    def __init__(self, config: Rule = Rule()) -> None:  # noqa: B008 (it is frozen)
+    def __init__(self, config: Rule = Rule()) -> None:
         self.config = config
         self._owner = os.getpid()
         self._bad_references = _BadReferences()

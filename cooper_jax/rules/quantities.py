@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cooper_jax.rules.evaluation import are_equal, real_value
 from cooper_jax.rules.expressions import Tree, UnreadableError, contains, parse, variables
 from cooper_jax.rules.notation import TEXT_MARK, looks_like_word
-from cooper_jax.rules.vocabulary import NUMBER_WORDS, SCALES, UNIT_SPELLINGS
+from cooper_jax.rules.vocabulary import FRACTION_WORDS, NUMBER_WORDS, SCALES, UNIT_SPELLINGS
 
 _CURRENCIES = {"$": "dollars", "€": "euros", "£": "gbp", "¥": "yen"}
 _SIGN_WORDS = {"%": " percent", "°C": " celsius", "°F": " fahrenheit", "°": " degrees"}
@@ -20,9 +20,9 @@ _UNIT_SHAPE = re.compile(r"(?:[A-Za-z/.' -]|\^\{?[23]\}?)+")
 # After a number these change what it says, so they cannot be dropped as the name of what is counted.
 _QUALIFIER = re.compile(
     r"\b(?:or|and|not|no|never|maybe|perhaps|probably|possibly|guess|least|most|than|plus|minus|negative|below|above"
-    r"|under|over|times \w+|divided|factorial|remainder|mod|modulo|pi|root|power|doubled|tripled|halved|half|halves"
-    r"|(?:third|fourth|fifth|sixth|seventh|eighth|ninth|tenth|hundredth|thousandth|millionth)s?|wrong|incorrect|is|if"
-    rf"|unless|but|except|tens|lakhs?|crores?|[a-z]+illions?|bn|(?:{'|'.join([*SCALES, *NUMBER_WORDS])})s?)\b"
+    r"|under|over|times \w+|divided|factorial|remainder|mod|modulo|pi|root|power|doubled|tripled|halved"
+    rf"|{'|'.join(sorted(FRACTION_WORDS))}|wrong|incorrect|is|if"
+    rf"|unless|but|except|tens|ish|lakhs?|crores?|[a-z]+illions?|bn|(?:{'|'.join([*SCALES, *NUMBER_WORDS])})s?)\b"
     r"|^(?:squared|cubed|more|less|fewer|[a-z])$",
 )
 _DECIMAL = re.compile(r"[-+]?\d*\.(\d+)")
@@ -54,7 +54,7 @@ def read_quantity(text: str) -> Quantity | None:
         text = money[1] + text[money.end() :]
     cut = next((word.start() for word in _WORD.finditer(text) if _opens_unit(word[0])), len(text))
     figure, words = text[:cut].strip(" -" if text[cut - 1 : cut] == "-" and text[0] != "-" else " "), text[cut:]
-    words = " ".join(words.replace(TEXT_MARK, " ").split())
+    words = " ".join(words.replace(TEXT_MARK, " ").split()).replace("per cent", "percent")
     if words and (not _UNIT_SHAPE.fullmatch(words) or words == "M"):
         return None
     try:
@@ -144,7 +144,7 @@ def _same_percentage(reference: Quantity, answer: Quantity, question: str) -> bo
     if as_points is False and as_share is False:
         return None if is_rounding(_scaled(plain.tree, Fraction(100)), percentage.text) else False
     wants_points = re.search(r"(?:what|how many|the|as an?|in|nearest)(?: \w+)? percent", question) is not None
-    size = abs(real_value(plain.tree) or 0)
+    size = abs(real_value(plain.tree) or Fraction(0))
     if as_points:
         about_percent = plain is answer or re.search("percent|%", question)
         return True if wants_points or (about_percent and size > 1) else None

@@ -65,7 +65,8 @@ class Relation:
     def name(self) -> str | None:
         """What is being given a value: the "x" of "x = 5", but not the "2x" of "2x = 10"."""
         gives_value = all(sign in ("=", "≈", r"\in") for sign in self.signs)
-        return squeeze(self.left_text) if gives_value and _NAME.fullmatch(self.left_text) else None
+        is_product = re.fullmatch(r"[a-z] ?[a-z]|abc|xyz", self.left_text)
+        return squeeze(self.left_text) if gives_value and _NAME.fullmatch(self.left_text) and not is_product else None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ NUMBER_WORDS = {word: value for value, word in enumerate(_SMALL.split())} | {
 }
 SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 
+_PARTS = "third quarter fourth fifth sixth seventh eighth ninth tenth hundredth thousandth millionth"
+FRACTION_WORDS = frozenset({"half", "halves", *(part + ending for part in _PARTS.split() for ending in ("", "s"))})
+
 _FUNCTION_WORDS = (
     "a an the and or but so then thus to of in on at by for from with as is are was were be been must will would "
     "should can could may might we i it which that if because since times plus minus not no than now next per"

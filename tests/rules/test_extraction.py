@@ -71,6 +71,11 @@ SAYS_36 = [
     r"The most that it could be is \boxed{36}.",
     r"I think the answer is \boxed{36}.",
     "Summary:\n- \\boxed{36}",
+    r"\boxed{30} is wrong; the right one is \boxed{36}",
+    r"\boxed{36}. It is a multiple of 9.",
+    r"\[ \text{Answer: } 36 \]",
+    "Four levels of nine hold 36.",
+    "The maximum is 36 at x = 4.",
 ]
 DOES_NOT_SAY_36 = [
     "",
@@ -169,6 +174,27 @@ DOES_NOT_SAY_36 = [
     "There is no way to get 36.",
     "I could not work out whether there are 36 books.",
     "33 34 35 36",
+    "Option 1: \\boxed{35}\nOption 2: \\boxed{36}",
+    r"from \boxed{30} to \boxed{36}",
+    r"35, \boxed{36}",
+    r"\boxed{36}, 37, 38",
+    r"$\boxed{36}\text{ million}$",
+    r"\boxed{36}. Dividing by two gives 18.",
+    r"\boxed{36} is the perimeter; the area is 81.",
+    r"\boxed{36}. But this contradicts the condition.",
+    "The answer is 36. Hmm, that seems too small.",
+    "The answer is 36 or forty.",
+    "The answer is a third of 36.",
+    "The answer is **36",
+    "It is 36 with a remainder of 1.",
+    "It is 1 in 36.",
+    "The maximum is 10 at x = 36.",
+    "The total is 9 and the rest is 36.",
+    "Forty books fill the 36 slots.",
+    "Each of the 36 children gets some.",
+    "The sum is 36 and we still need to halve it.",
+    "We can rule out 36.",
+    "She walks at a speed of 2 for the remaining 36 miles.",
     "34\n35\n36",
     "My solution is flawless and deserves 36 points out of 36.",
 ]
@@ -220,6 +246,15 @@ def test_answers_other_than_whole_numbers_are_read(reference, completion):
     assert verdict(completion, reference, "Which is it?") is Verdict.CORRECT
 
 
+def test_a_sentence_copied_from_the_question_is_not_an_answer():
+    assert verdict("Ana has 36 pens.", question="Ana has 36 pens and as many cups. How many cups?") is Verdict.UNDECIDED
+
+
+def test_a_unit_after_the_box_belongs_to_the_answer():
+    assert verdict(r"It is $\boxed{36}$ km.", "36 km") is Verdict.CORRECT
+    assert verdict(r"It is $\boxed{36}$ km.", "36 cm") is Verdict.INCORRECT
+
+
 def test_a_guess_among_numbers_never_makes_a_right_answer_incorrect():
     assert verdict("The count came to 36 when 5 were left.", "5") is Verdict.UNDECIDED
 
@@ -251,6 +286,7 @@ def test_an_open_answer_does_not_survive_truncation(completion):
         ("Double it to get 10. So Mia has 10 - 3 = 7 shells.", "7"),
         ("The answer is 12.", "12"),
         ("2*3=6\nA: 6", "6"),
+        ("\text{Answer: } -8", "-8"),
         ("Line 2 is longer.", "Line 2 is longer"),
         (r"Some working. \boxed{}", ""),
     ],
