@@ -1,0 +1,72 @@
+"""Chooses a few of a run's saved rollouts to read, without reading them all."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from etils import epath
+
+from cooper_jax.report.reading import RunLog, is_number
+
+MOST_FILES = 48
+MOST_SUSPICIOUS = 6
+MOST_ORDINARY = 6
+MOST_CHARACTERS = 3000
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    step: int
+    question: str
+    reference_answer: str
+    completion: str
+    reward: float | None
+    verdict: str
+    finish: str
+    suspicious: bool
+
+
+def choose_rollouts(run: RunLog) -> list[Excerpt]:
+    """Suspicious ones, and then others. Each kind is spread from the run's start to its end."""
+    folder = run.folder.path / "rollouts"
+    files = {int(file.stem): file for file in folder.glob("*.jsonl") if file.stem.isdecimal()}
+    warned = spread(sorted({finding.step for finding in run.findings} & files.keys()), MOST_FILES // 4)
+    steps = sorted({*warned, *spread(sorted(files), MOST_FILES - len(warned))})
+    rows = {(row.question, row.completion, row.suspicious): row for step in steps for row in _read(files[step], step)}
+    in_order = sorted(rows.values(), key=lambda row: row.step)
+    suspicious = spread([row for row in in_order if row.suspicious], MOST_SUSPICIOUS)
+    return suspicious + spread([row for row in in_order if not row.suspicious], MOST_ORDINARY)
+
+
+def spread(items: Sequence[Item], most: int) -> list[Item]:
+    """Evenly spaced items, with the first and the last."""
+    return [items[round(place)] for place in np.linspace(0, len(items) - 1, min(most, len(items)))]
+
+
+def shortened(value: Any, most: int = MOST_CHARACTERS) -> str:
+    """Both ends of a long text, since the answer comes last."""
+    text = "" if value is None else str(value)
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[… {len(text) - most:,} characters left out …]\n{text[-(most // 2) :]}"
+
+
+def _read(file: epath.Path, step: int) -> Iterator[Excerpt]:
+    try:
+        lines = file.read_bytes().splitlines()
+    except FileNotFoundError:  # A run that resumes deletes the rollouts beyond its checkpoint.
+        return
+    for line in lines:
+        try:
+            row = json.loads(line)
+        except ValueError:
+            continue
+        if isinstance(row, dict):
+            names = ("question", "reference_answer", "completion", "verdict", "finish")
+            reward = row["reward"] if is_number(row.get("reward")) else None
+            texts = {name: shortened(row.get(name)) for name in names}
+            yield Excerpt(step, reward=reward, suspicious=row.get("suspicious") is True, **texts)
