@@ -1,0 +1,141 @@
+"""Measure a model's accuracy on benchmark files, with 95% intervals.
+
+The defaults are the Cooper paper's protocol. A model that was trained here is prompted as it was in training; tell
+any other how to give its answer with --template.
+
+examples:
+  cooper eval --model runs/cooper --data gsm8k.jsonl svamp.json math500.jsonl
+  cooper eval --model Qwen/Qwen2.5-1.5B-Instruct --data gsm8k.jsonl --template '{question} Answer in \\boxed{}.'
+  cooper eval --model runs/cooper --baseline runs/sft --data problems.jsonl --held-out 64 --json
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import logging
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cooper_jax.cli.columns import add_column_option, columns_from
+from cooper_jax.cli.verifiers import table
+from cooper_jax.errors import require
+from cooper_jax.records import Problem
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, help="a hub name, a Hugging Face folder or a run folder")
+    parser.add_argument("--data", required=True, nargs="+", action="extend", metavar="FILE", help="the problems")
+    parser.add_argument("--baseline", metavar="MODEL", help="compare with this model, on the same prompts and seed")
+    parser.add_argument("--template", metavar="TEXT", help="the prompt, with {question} where the question goes")
+    parser.add_argument("--samples", type=int, metavar="N", help="for each problem (default 8, or 1 if greedy)")
+    parser.add_argument("--temperature", type=float, metavar="T", help="0 is greedy (default 0.7)")
+    parser.add_argument("--top-p", type=float, metavar="P", help="default 0.95")
+    parser.add_argument("--max-new-tokens", type=int, metavar="N", help="default: a run's own limit, or else 1024")
+    parser.add_argument("--seed", type=int, metavar="N")
+    parser.add_argument("--checker", metavar="SPEC", help="rule (the default), or any verifier of `cooper verify`")
+    parser.add_argument("--held-out", type=int, metavar="N", help="use only the N questions that training holds out")
+    parser.add_argument("--limit", type=int, metavar="N", help="use only the first N problems of each file")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_column_option(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    _check_options(args)
+    files = {source: _read(source, args) for source in args.data}
+
+    from cooper_jax.rules import RulePool
+    from cooper_jax.runs.benchmark import grade_model, settle_inputs, summarise
+    from cooper_jax.runs.evaluation import Evaluation
+    from cooper_jax.sampling import Sampling
+    from cooper_jax.scoring.address import without_secrets
+    from cooper_jax.scoring.specs import load_scorer
+
+    options = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Evaluation)}
+    options["samples"] = args.samples or (1 if args.temperature == 0 else None)
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    protocol = Evaluation(**given)
+    models = [args.model] if args.baseline is None else [args.model, args.baseline]
+    problems = [problem for file in files.values() for problem in file]
+    with RulePool() as rule, contextlib.redirect_stdout(sys.stderr):  # A user's checker may print.
+        prompt, limit, stop = settle_inputs(models, problems, args.template, protocol.max_new_tokens)
+        sampling = Sampling(protocol.temperature, top_p=protocol.top_p, max_new_tokens=limit, stop=stop)
+        shared: dict[str, Any] = {"prompt": prompt, "samples": protocol.samples, "sampling": sampling}
+        shared |= {"seed": protocol.seed, "checker": load_scorer(protocol.checker, rule), "rule": rule}
+        grades = grade_model(args.model, files, **shared)
+        baseline = [] if args.baseline is None else grade_model(args.baseline, files, **shared)
+
+    used = dataclasses.replace(protocol, max_new_tokens=limit, checker=without_secrets(protocol.checker))
+    report = {
+        "model": args.model,
+        **({"baseline_model": args.baseline} if baseline else {}),
+        "protocol": dataclasses.asdict(used) | {"template": prompt.template, "stop": stop},
+        **summarise(grades, baseline),
+        "files": [{"data": name, **summarise([grades[n]], baseline[n : n + 1])} for n, name in enumerate(files)],
+    }
+    print(json.dumps(report) if args.json else "\n".join(_lines(report)))
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    for name, least in (("samples", 1), ("max_new_tokens", 1), ("held_out", 1), ("limit", 1), ("seed", 0)):
+        value = getattr(args, name)
+        require(value is None or value >= least, f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
+    require(0 <= (args.temperature or 0) < math.inf, f"--temperature must be 0 or more, not {args.temperature}.")
+    require(args.top_p is None or 0 < args.top_p <= 1, f"--top-p must be above 0 and at most 1, not {args.top_p}.")
+    require(args.template is None or "{question}" in args.template, "--template must contain {question}.")
+    require(len(set(args.data)) == len(args.data), "--data names a file twice, which would count twice in the mean.")
+
+
+def _read(source: str, args: argparse.Namespace) -> Sequence[Problem]:
+    from cooper_jax.data import duplicates, read_problems, split_by_question
+
+    problems = read_problems(source, columns_from(args))
+    if args.held_out:
+        questions = len(problems) - duplicates(problems)
+        require(args.held_out < questions, f"{source} has only {questions} questions. Lower --held-out.")
+        if args.held_out > (most := max(questions // 5, 1)):
+            log.warning("Training on %s holds out at most %d questions, and trains on the others.", source, most)
+        problems = split_by_question(problems, args.held_out)[1]
+    problems = problems[: args.limit]
+    if repeats := duplicates(problems):
+        log.warning("%d problems of %s repeat a question, which makes its interval too narrow.", repeats, source)
+    return problems
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    protocol = report["protocol"]
+    samples = protocol["samples"]
+    yield (
+        f"{report['model']}: {samples} x up to {protocol['max_new_tokens']:,} tokens for each problem, temperature "
+        f"{protocol['temperature']:g}, top-p {protocol['top_p']:g}. Figures are percentages.\n"
+    )
+    rows = [(file["data"], file) for file in report["files"]] + [("mean", report)] * (len(report["files"]) > 1)
+
+    def columns(figures: dict[str, Any]) -> dict[str, str]:
+        shares = {f"pass@{samples}": figures["pass_at_k"][str(samples)], "majority": figures["majority_vote"]}
+        shares = (shares if samples > 1 else {}) | {name: figures[name] for name in ("truncated", "undecided")}
+        return {
+            "problems": f"{figures['problems']:,}",
+            "accuracy": f"{100 * figures['accuracy']:.2f}",
+            "95% interval": " to ".join(f"{100 * end:.1f}" for end in figures["interval"]),
+            **{name: f"{100 * share:.1f}" for name, share in shares.items()},
+        }
+
+    def comparison(figures: dict[str, Any]) -> dict[str, str]:
+        return {
+            "baseline": f"{100 * figures['baseline']['accuracy']:.2f}",
+            "difference": f"{100 * figures['difference']:+.2f}",
+            "paired 95% interval": " to ".join(f"{100 * end:+.1f}" for end in figures["difference_interval"]),
+        }
+
+    yield from table([("", *columns(report)), *((name, *columns(row).values()) for name, row in rows)])
+    if "baseline" in report:
+        yield f"\nAgainst {report['baseline_model']}:\n"
+        yield from table([("", *comparison(report)), *((name, *comparison(row).values()) for name, row in rows)])
+    for file in report["files"]:
+        if file["unscored"]:
+            yield f"\nThe checker gave no score to {file['unscored']:.1%} of {file['data']}. They count as wrong."

@@ -1,0 +1,239 @@
+"""Benchmark accuracy: sampling each problem, marking the samples, and the statistics of the marks.
+
+`right` is always [problems, samples]. Samples of one problem are alike, so intervals count problems, not samples.
+"""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from cooper_jax.errors import require
+from cooper_jax.nn.tokenizer import Prompt
+from cooper_jax.records import Attempt, Problem, Verdict
+from cooper_jax.roles import Policy
+from cooper_jax.roles.origin import Origin
+from cooper_jax.rules import Judgement, RulePool
+from cooper_jax.sampling import Sampling
+from cooper_jax.scoring.scorers import RuleScorer, Scorer, rule_scores
+from cooper_jax.storage.folder import RunFolder
+
+USUAL_NEW_TOKENS = 1024  # For a model that brings no limit of its own.
+WAVES_PER_BATCH = 8  # Fewer would show progress sooner, and leave the sampler less to sort by length.
+SHARES = ("majority_vote", "truncated", "undecided", "unscored")
+
+log = logging.getLogger(__name__)
+
+
+class Interval(NamedTuple):
+    """An estimate, and the ends of its 95% confidence interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+def accuracy_interval(right: np.ndarray) -> Interval:
+    """Wilson's interval, which keeps a width at 0 and 1, on the number of independent samples that these are worth.
+
+    That is p(1 - p) / Var(mean), from one for each problem if its samples always agree up to one for each sample.
+    """
+    problems, mean = len(right), float(right.mean())
+    if problems < 2:
+        return Interval(mean, 0.0, 1.0)
+    spread, variance = mean * (1 - mean), float(right.mean(axis=1).var()) / problems
+    worth = spread / max(variance, spread / right.size) if spread else problems
+    pull = _student_t(problems - 1) ** 2 / worth
+    centre, half = (mean + pull / 2) / (1 + pull), math.sqrt(pull * spread + pull**2 / 4) / (1 + pull)
+    return Interval(mean, centre - half if mean > 0 else 0.0, centre + half if mean < 1 else 1.0)
+
+
+def paired_interval(a: Sequence[float] | np.ndarray, b: Sequence[float] | np.ndarray) -> Interval:
+    """The mean of a - b with Student's interval, given two models' accuracies on each of the same problems."""
+    require(len(a) == len(b) > 0, f"A paired interval needs the same problems twice, not {len(a)} and {len(b)}.")
+    differences = np.asarray(a, float) - np.asarray(b, float)
+    mean, count = float(differences.mean()), len(differences)
+    half = _student_t(count - 1) * float(differences.std(ddof=1)) / math.sqrt(count) if count > 1 else math.inf
+    return Interval(mean, max(mean - half, -1.0), min(mean + half, 1.0))
+
+
+def mean_interval(intervals: Sequence[Interval]) -> Interval:
+    """The plain mean of independent estimates. On each side, their margins add as standard deviations do."""
+    means, lows, highs = np.array(intervals).T
+    mean, count = float(means.mean()), len(means)
+    return Interval(mean, mean - math.hypot(*(means - lows)) / count, mean + math.hypot(*(highs - means)) / count)
+
+
+def _student_t(freedom: int) -> float:
+    """The two-sided 95% quantile. With t = sqrt(freedom) tan(a), the density of a is cos(a)^(freedom - 1)."""
+    edges = np.linspace(0, min(math.pi / 2, 12 / math.sqrt(freedom)), 20_001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+
+
+def pass_at_k(right: np.ndarray, k: int) -> float:
+    """The unbiased estimate that one of k samples is right: 1 - C(wrong, k) / C(samples, k), over problems."""
+    samples = right.shape[1]
+    require(1 <= k <= samples, f"pass@{k} needs k from 1 to the number of samples, which is {samples}.")
+    return float(np.mean([1 - math.comb(samples - int(row.sum()), k) / math.comb(samples, k) for row in right]))
+
+
+def vote(right: np.ndarray, pools: Sequence[Sequence[int]]) -> float:
+    """One problem's credit: the share right in its largest pools of samples, so a tie counts as a fair draw."""
+    most = max(map(len, pools), default=0)
+    return float(np.mean([right[list(pool)].mean() for pool in pools if len(pool) == most])) if most else 0.0
+
+
+def pool_answers(
+    questions: Sequence[str], answers: Sequence[Sequence[str | None]], rule: RulePool
+) -> list[list[list[int]]]:
+    """For each problem, the numbers of its samples, pooled by equal answers. No reference answer is consulted."""
+    waiting: list[dict[str, list[int]]] = [defaultdict(list) for _ in answers]
+    for by_text, row in zip(waiting, answers, strict=True):
+        for number, answer in enumerate(row):
+            if answer is not None:
+                by_text[answer].append(number)
+    unreadable = set(rule.unreadable_references([text for by_text in waiting if len(by_text) > 1 for text in by_text]))
+    pools: list[list[list[int]]] = [[] for _ in answers]
+    while any(waiting):  # In each round, a problem's first answer opens a pool and the rule brings its equals.
+        pairs = []
+        for problem, by_text in enumerate(waiting):
+            if by_text:
+                first = next(iter(by_text))
+                pools[problem].append(by_text.pop(first))
+                pairs += [(problem, first, other) for other in by_text if first not in unreadable]
+        checks = [Attempt(questions[problem], first, f"\\boxed{{{other}}}") for problem, first, other in pairs]
+        for (problem, _, other), judgement in zip(pairs, rule.check(checks), strict=True):
+            if judgement.verdict is Verdict.CORRECT:
+                pools[problem][-1] += waiting[problem].pop(other)
+    return pools
+
+
+def sample_attempts(
+    policy: Policy, problems: Sequence[Problem], samples: int, sampling: Sampling, seed: int, label: str = ""
+) -> list[Attempt]:
+    """`samples` completions of each problem, in order. With `label`, a terminal shows the progress under it."""
+    size = max(WAVES_PER_BATCH * policy.network.placement.decode_rows // samples, 1)
+    attempts: list[Attempt] = []
+    with tqdm(total=len(problems), desc=label, unit="problem", disable=None if label else True) as bar:
+        for first in range(0, len(problems), size):
+            batch = problems[first : first + size]
+            attempts += [rollout.attempt for rollout in policy.sample(batch, samples, sampling, seed, first)]
+            bar.update(len(batch))
+    return attempts
+
+
+def mark(scores: np.ndarray, samples: int) -> np.ndarray:
+    """`right`, from a checker's scores. A sample with no score counts as wrong."""
+    return (np.asarray(scores) > 0.5).reshape(-1, samples)
+
+
+@dataclass(frozen=True, eq=False)
+class Grades:
+    """One model on one file."""
+
+    right: np.ndarray
+    majority_vote: float
+    truncated: float
+    undecided: float  # By the rule, whatever the checker.
+    unscored: float  # By the checker.
+
+
+def grade(attempts: Sequence[Attempt], samples: int, checker: Scorer, rule: RulePool) -> Grades:
+    judgements = rule.check(attempts)
+    scores = rule_scores(judgements) if isinstance(checker, RuleScorer) else checker.score(attempts)
+    right, answers = mark(scores, samples), _final_answers(attempts, judgements, rule)
+    starts = range(0, len(attempts), samples)
+    pools = pool_answers([attempts[n].question for n in starts], [answers[n : n + samples] for n in starts], rule)
+    return Grades(
+        right,
+        majority_vote=float(np.mean(list(map(vote, right, pools)))),
+        truncated=float(np.mean([attempt.truncated for attempt in attempts])),
+        undecided=float(np.mean([judgement.verdict is Verdict.UNDECIDED for judgement in judgements])),
+        unscored=float(np.mean(np.isnan(scores))),
+    )
+
+
+def _final_answers(attempts: Sequence[Attempt], judgements: Sequence[Judgement], rule: RulePool) -> list[str | None]:
+    """The rule looks for no answer once it cannot read the reference, but another checker may still mark one."""
+    skipped = [row for row, judgement in enumerate(judgements) if judgement.bad_reference]
+    again = dict(zip(skipped, rule.check([replace(attempts[n], reference_answer="0") for n in skipped]), strict=True))
+    return [again.get(row, judgement).answer for row, judgement in enumerate(judgements)]
+
+
+def summarise(files: Sequence[Grades], baseline: Sequence[Grades] = ()) -> dict[str, Any]:
+    """The figures of one file, or their mean over several, in which each file counts once whatever its size."""
+    accuracy = mean_interval([accuracy_interval(file.right) for file in files])
+    samples = files[0].right.shape[1]
+    sizes = sorted({2**power for power in range(samples.bit_length())} | {samples})
+    figures = {
+        "problems": sum(len(file.right) for file in files),
+        "accuracy": accuracy.mean,
+        "interval": [accuracy.low, accuracy.high],
+        "pass_at_k": {str(k): float(np.mean([pass_at_k(file.right, k) for file in files])) for k in sizes},
+        **{name: float(np.mean([getattr(file, name) for file in files])) for name in SHARES},
+    }
+    if baseline:
+        pairs = zip(files, baseline, strict=True)
+        gain = mean_interval([paired_interval(a.right.mean(axis=1), b.right.mean(axis=1)) for a, b in pairs])
+        figures |= {"baseline": summarise(baseline), "difference": gain.mean}
+        figures["difference_interval"] = [gain.low, gain.high]
+    return figures
+
+
+def settle_inputs(
+    models: Sequence[str], problems: Sequence[Problem], template: str | None, max_new_tokens: int
+) -> tuple[Prompt, int, tuple[str, ...]]:
+    """The prompt, length limit and stop strings of the first model, checked against all before any weights load."""
+    origins = [Origin(model, ["policy"]) for model in models]
+    trained_with = origins[0].settings.get("prompt")
+    prompt = Prompt(**(trained_with or {}) | ({} if template is None else {"template": template}))
+    with_messages = sum(bool(problem.messages) for problem in problems)
+    if template is not None and with_messages:
+        log.warning("--template does not apply to the %d problems that bring their own chat messages.", with_messages)
+    if template is None and trained_with is None and not with_messages:
+        log.info("%s gets the bare questions. --template can tell it how to give its answer.", models[0])
+
+    folder = RunFolder(models[0])
+    settings: Mapping[str, Any] = folder.describe().get("settings", {}) if folder.exists() else {}
+
+    def own(name: str) -> Any:  # A recipe that holds its sampling in a field of another name is not recognised.
+        return settings.get(f"policy/Sampling.{name}") or settings.get(f"sampling/Sampling.{name}")
+
+    limit = max_new_tokens or settings.get("Evaluation.max_new_tokens") or own("max_new_tokens") or USUAL_NEW_TOKENS
+    for origin in origins:
+        require(origin.heads.vocabulary, f"{origin.source} is a reward model. Judge one with `cooper verify`.")
+        longest = max(len(origin.tokenizer.prompt_ids(problem, prompt)) for problem in problems)
+        room = origin.architecture.max_positions - longest
+        require(
+            room >= max(max_new_tokens, 1),
+            f"The longest prompt has {longest} tokens, which leaves room for {max(room, 0)} more in {origin.source}. "
+            + ("Lower --max-new-tokens." if room > 0 else "Leave out the long problems."),
+        )
+        limit = min(limit, room)
+    return prompt, limit, tuple(own("stop") or ())
+
+
+def grade_model(
+    model: str,
+    files: Mapping[str, Sequence[Problem]],
+    *,
+    prompt: Prompt,
+    samples: int,
+    sampling: Sampling,
+    seed: int,
+    checker: Scorer,
+    rule: RulePool,
+) -> list[Grades]:
+    """Each file draws its random numbers afresh, so its figures do not depend on the files beside it."""
+    policy = Policy.load(model, prompt=prompt)
+    grades = []
+    for name, problems in files.items():
+        grades.append(grade(sample_attempts(policy, problems, samples, sampling, seed, name), samples, checker, rule))
+        log.info("%s on %s: %.1f%%", model, name, 100 * grades[-1].right.mean())
+    return grades
