@@ -27,7 +27,7 @@ class Group:
     title: str
     is_open: bool
     charts: list[Chart] = field(default_factory=list)
-    constants: dict[str, float] = field(default_factory=dict)  # Metrics with one value throughout need no chart.
+    constants: dict[str, str] = field(default_factory=dict)  # Metrics with one value throughout need no chart.
 
 
 def write_report(
@@ -75,7 +75,8 @@ def _groups(runs: Sequence[RunLog], pens: Mapping[str, tuple[str, str]]) -> list
         having = [run for run in runs if metric in run.curves]
         lines = [Line(run.name, run.curves[metric], *pens[run.name]) for run in having]
         if np.ptp(np.concatenate([line.curve.values for line in lines])) == 0 and metric not in HELD_OUT:
-            group.constants[metric] = lines[0].curve.last
+            whose = "" if len(having) == len(runs) else f" ({', '.join(run.name for run in having)})"
+            group.constants[metric] = f"{lines[0].curve.last:g}{whose}"
         else:
             group.charts.append(Chart(metric, lines, CHART_SIZE, max(run.steps for run in having)))
     return [group for group in groups.values() if group.charts or group.constants]
