@@ -75,6 +75,10 @@ def _compare_single(reference: Value, answer: Value, question: str) -> bool | No
             if list(map(len, reference.rows)) != list(map(len, answer.rows)):
                 return None if _vector(reference) and _vector(answer) else False
             return _every(_in_order(*rows, question) for rows in zip(reference.rows, answer.rows, strict=True))
+        case Matrix(), Bracketed("[]", rows) if all(map(_vector, rows)):  # [[1, 2], [3, 4]]
+            return _compare_single(reference, Matrix(tuple(map(_vector, rows))), question) or None
+        case Bracketed("[]", rows), Matrix() if all(map(_vector, rows)):
+            return _compare_single(Matrix(tuple(map(_vector, rows))), answer, question) or None
         case (Matrix(), Bracketed()) | (Bracketed(), Matrix()):
             expected_items, given_items = _vector(reference), _vector(answer)
             return _in_order(expected_items, given_items, question) if expected_items and given_items else None

@@ -11,7 +11,7 @@ FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|ln|log|
 
 _SIGNS = str.maketrans(
     {sign: "-" for sign in "−–‐‑"}
-    | {"×": "*", "·": "*", "⋅": "*", "÷": "/", "⁄": "/", "~": " ", "\u200b": "", TEXT_MARK: "?", "≈": "≈"}
+    | {"×": "*", "·": "*", "⋅": "*", "÷": "/", "⁄": "/", "~": " ", "\u200b": "", TEXT_MARK: "?"}
     | {"π": r"\pi ", "∞": r"\infty ", "±": r"\pm ", "∪": r"\cup ", "∈": r"\in ", "∅": r"\emptyset ", "ℝ": r"\mathbb{R}"}
     | {"θ": r"\theta ", "α": r"\alpha ", "β": r"\beta ", "λ": r"\lambda ", "⩽": "≤", "⩾": "≥"}
     | {"⟨": r"\langle ", "⟩": r"\rangle "}
@@ -20,6 +20,8 @@ _SIGNS = str.maketrans(
 _SWALLOWED = {"\text": r"\text", "\times": r"\times", "\frac": r"\frac", "\begin": r"\begin", "\right": r"\right"}
 _SUPERSCRIPT = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻ⁿ]+")
 _VULGAR = re.compile("[¼-¾⅐-⅞]")
+_DANGLING = re.compile(r"[\w)}] ?[=<>≤≥/^]$|\d ?\*$|\w [-+]$|\^ ?\{ ?\}")
+_LACKS_ARGUMENT = re.compile(r"\\(?:(?:frac|binom) ?(?:[^\s{}]|\{[^{}]*\})?|sqrt(?:\[[^]]*\])?) ?(?:\{ ?\}|\}|$)")
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -41,6 +43,7 @@ _REWRITES = [
         (r"\\varnothing", r"\\emptyset"),
         (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree", "°"),
         (r"\\%", "%"),
+        (r"\{:\}", ":"),
         (r"√ ?([\d.]*\d)", r"\\sqrt{\1}"),
         (r"√", r"\\sqrt "),
         (r"\\operatorname\{(\w+)\}", r"\\\1 "),
@@ -105,7 +108,15 @@ def split_outside_brackets(text: str, separator: str) -> tuple[list[str], list[s
 
 
 def is_malformed(text: str) -> bool:
-    """Unbalanced braces, or a command or operator that lacks an argument."""
-    bare = re.sub(r"\\[{}]", "", text)
-    lacking = r"\\(?:frac|sqrt)\s*(?:\{\s*\}|$)|\\frac\{[^{}]*\}\s*(?:\{\s*\}|$)|\d\s*[*/=]$"
-    return bare.count("{") != bare.count("}") or re.search(lacking, text) is not None
+    """Something is opened and not closed, or a command or an operator lacks an argument."""
+    if text.count("(") + text.count("[") > text.count(")") + text.count("]"):  # Together, because of "[0, 1)".
+        return True
+    if text.count(r"\begin") != text.count(r"\end") or _DANGLING.search(text):
+        return True
+    # From the inside out, each group becomes one character. A command must then have a character for each argument.
+    text = re.sub(r"\\[{}]", "0", text)
+    while not _LACKS_ARGUMENT.search(text):
+        text, groups = re.subn(r"\{[^{}]*\}", "0", text)
+        if not groups:
+            return "{" in text or "}" in text
+    return True

@@ -15,6 +15,7 @@ _SEPARATOR = rf"(?:[,;] ?)?{TEXT_MARK}?(?<![\\\w])(?:and|or)\b|[,;]"
 _RELATION = r"[=≈<>≤≥≠]|\\in(?![A-Za-z])"
 _BRACKETED = re.compile(r"([(\[]|\\\{|\\langle)(.*)([)\]]|\\\}|\\rangle)")
 _MATRIX = re.compile(r"[(\[]? ?\\begin\{([pbB]?matrix|array)\}(?:(?<=array\})\{[lcr ]+\})?(.*)\\end\{\1\} ?[)\]]?")
+_ROW_END = re.compile(r"\\\\(?:\[[\d.]+(?:pt|mm|ex|em)\])?")
 _CLOCK = re.compile(r"(\d{1,2})(?::([0-5]\d))?(?::([0-5]\d))? ?(?:([ap])\.? ?m\.?)?", re.I)
 _NUMERAL = re.compile(r"\(?(\d[\dA-F]*)\)?_\{?(\d{1,2})\}?")
 _NAME = re.compile(
@@ -134,7 +135,7 @@ def _read_sequence(text: str, depth: int) -> Value | None:
 
 def _read_enclosed(text: str, depth: int) -> Value | None:
     if matrix := _MATRIX.fullmatch(text):
-        rows = [row for row in matrix[2].split("\\\\") if row.strip()]
+        rows = [row for row in _ROW_END.split(matrix[2]) if row.strip()]
         return Matrix(tuple(_read_all(row.split("&"), depth) for row in rows))
     found = _BRACKETED.fullmatch(text)
     if found is None or not _is_one_group(found[2]):

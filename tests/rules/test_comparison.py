@@ -99,6 +99,10 @@ SAME = [
     (COLUMN, "(2, -0.25)"),
     (SQUARE, r"\left[\begin{array}{cc}0&5\\6&7\end{array}\right]"),
     ("[0, 5; 6, 7]", SQUARE),
+    ("[[0, 5], [6, 7]]", SQUARE),
+    (SQUARE, "[[0, 5], [6, 7]]"),
+    (SQUARE, r"\begin{bmatrix} 0 & 5 \\[2pt] 6 & 7 \\ \end{bmatrix}"),
+    ("7:05 AM", r"7{:}05\text{ a.m.}"),
     ("x = 8", "8"),
     ("8", "n = 8"),
     ("8", "5 + 3 = 8"),
@@ -257,6 +261,7 @@ NOT_ACCEPTED = [
     ("(1, 234)", "1234"),
     (r"[0,1]\cup[2,3]", "[0,1]"),
     (SQUARE, r"\begin{vmatrix} 0 & 5 \\ 6 & 7 \end{vmatrix}"),
+    (SQUARE, "[[0, 6], [5, 7]]"),
     ("391", r"17 \cdot 23"),
     ("40", "17 + 23"),
     ("256", "2^8", "Compute 2^8."),
@@ -342,6 +347,22 @@ def test_enormous_values_are_refused_without_being_computed(answer):
     verdicts = {verdict(reference, answer) for reference in ("11", "0.25", r"\sqrt{2}", "x+1")}
     assert verdicts <= {Verdict.INCORRECT, Verdict.UNDECIDED}
     assert time.process_time() - start < 2
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        *(r"\frac{1}{", r"\frac{\sqrt{2}}", r"\frac1", r"\binom{3}", r"\sqrt[3]", "x^{}"),
+        *("(1, 2", "}1{", r"\begin{pmatrix} 1", "x^", "3 +", "x =", "x <"),
+    ],
+)
+def test_a_reference_that_breaks_off_is_bad(reference):
+    assert judge(Attempt("", reference, f"#### {reference}")).bad_reference
+
+
+@pytest.mark.parametrize("reference", [r"\frac\pi2", r"\frac{\frac12}{3}", "[0, 1)", "]1, 2[", "B)", "A+", "<", "@17"])
+def test_an_unusual_reference_is_not_bad(reference):
+    assert not judge(Attempt("", reference, "")).bad_reference
 
 
 def test_reference_and_answer_are_not_interchangeable():
