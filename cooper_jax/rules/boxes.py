@@ -8,6 +8,7 @@ import re
 from typing import NamedTuple
 
 from cooper_jax.rules.results import Answer
+from cooper_jax.rules.vocabulary import ALTERNATIVE
 
 _BOX = r"\\(?:boxed|fbox|framebox)(?![A-Za-z])"
 _OPENING = re.compile(_BOX)
@@ -18,7 +19,7 @@ _MAX_GAP = 80
 _MAX_LISTED = 64
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|\n")
 _MARKUP = re.compile(r"\\(?:text|mathrm|q?quad|left|right)|\\[][(),;! ]|[${}*]")
-_ALTERNATIVE = re.compile(r"\b(?:or|alternatively|otherwise|also|maybe|perhaps|possibly|another|if|unless)\b", re.I)
+_ALTERNATIVE = re.compile(rf"{ALTERNATIVE}|\b(?:another|if)\b", re.I)
 _CONSEQUENCE = re.compile(
     r"\b(?:so|then|thus|hence|therefore|giv\w+|get|leav\w+|which|means|answer"
     r"|but|no|not|wait|actually|sorry|instead|wrong|incorrect|correct\w*)\b"

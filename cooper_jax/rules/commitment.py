@@ -12,15 +12,17 @@ _CLOSERS = r"(?:[ \t$*_\"']|\s?\\[\])]){0,12}"
 _DOUBT_BEFORE = re.compile(
     r"\b(?:maybe|perhaps|possibly|probably|guess(?:ing)?|unsure|not (?:sure|certain|true that)|suppose|tempting"
     r"|(?:might|may|could|would) (?:think|say|expect|assume|argue|claim)|(?:do not|don't) (?:think|know|believe)"
-    r"|(?:wrong|incorrect|false) (?:answer|to|that)|whether the answer|if the answer|doubt that)\b",
+    r"|(?:wrong|incorrect|false) (?:answer|to|that)|whether the answer|if the answer|doubt that"
+    r"|otherwise,? (?:the answer|it) is)\b",
     re.I,
 )
 _CONCLUSION = re.compile(r"\b(?:but|however|therefore|thus|hence|so)\b", re.I)
 # Directly before the answer.
 _UNDONE_BEFORE = re.compile(
     r"(?:\b(?:(?:not|never|cannot|\w+n't)(?: be| equal(?: to)?)?|(?:might|may|could)(?: also| well)? be|neither|nor"
-    r"|(?:more|less|fewer|greater|larger|smaller|other|rather) than|instead of|except|anything but|between"
+    r"|(?:more|less|fewer|greater|larger|smaller|other|rather) than|instead of|except|anything but|between|among|one of"
     r"|(?:half|thirds?|quarters?|fifths?|square|root|cube|reciprocal|multiple|factor|opposite) of"
+    r"|(?:rules?|ruled|ruling) out|(?:reject|discard|exclude|eliminate)[sd]?"
     r"|twice|double|triple|minus|negative|plus|unlike|example|e\.g\.|(?:previously|earlier) (?:said|got|wrote))"
     rf"|\\neq?|≠|!=|\\pm|±|~~|\d{_CLOSERS},? or){_OPENERS}\Z"
     r"|(?:\\(?:sqrt|frac)\{|[\^_]\{|(?<![-\s])-|[\s$]-(?!\s)|\d\s?(?:[-+/]|\\times|\\cdot)\s?)\Z",
@@ -41,7 +43,7 @@ _UNDONE_AFTER = re.compile(
 )
 # Anywhere after it.
 _RETRACTION = re.compile(
-    r"\b(?:(?:that|this|it|which|answer|result|above|I)(?: is|'s|’s| was| seems| looks| am| must be)"
+    r"\b(?:(?:that|this|it|which|answer|result|above|I|s?he|they)(?: is| are|'s|’s| was| seems| looks| am| must be)"
     r" (?:\w+ly )?(?:wrong|incorrect|mistaken|false|off|not (?:quite )?(?:right|correct|it|the answer))"
     r"|(?:isn't|can't be|cannot be|doesn't (?:seem|look)|does not (?:seem|look)) (?:right|correct|the answer)"
     r"|(?:an?|my) (?:\w+ )?(?:mistake|error|slip|typo)|mis(?:calculat|count|read)\w*|I (?:forgot|missed|erred|meant?)"
@@ -58,6 +60,7 @@ _RETRACTION = re.compile(
 _DOUBT_AFTER = re.compile(
     r"\b(?:not (?:\w+ )?(?:sure|certain|confident)|unsure|(?:cannot|can't|hard to) (?:tell|decide|say|be sure)"
     r"|(?:do not|don't) know|no idea|(?:a|wild|only|just) guess(?:ing)?|who knows"
+    r"|your (?:pick|choice)|you (?:pick|choose|decide)|whichever"
     r"|(?:might|may|could) (?:well )?be (?:wrong|incorrect|off)"
     r"|(?:(?:might|may|could)(?: also| well| just as well| equally)? be|maybe|perhaps|possibly|alternatively,?"
     rf"(?: it is)?|otherwise,?|if not,?(?: then)?|unless it is){_OPENERS}-?(?:\d|\\frac|(?-i:[A-E])\b)"
@@ -95,15 +98,15 @@ _ASIDE = re.compile(r"\b(?:when|if|since|because|where|as|which|indeed|note|occu
 _SENTENCE_BREAK = re.compile(r"[.!?]\s|(?<![:\s\[$])\n(?![\\$])")
 
 
-def is_hedged(text: str, start: int, end: int, *, explicit: bool) -> bool:
+def is_hedged(text: str, start: int, end: int, *, boxed: bool) -> bool:
     """Whether the answer at `text[start:end]` is doubted, denied, or only part of something else."""
     before = _SENTENCE_BREAK.split(text[max(0, start - _WINDOW) : start])[-1]
     close_before = before[-48:]
     return bool(
         _DOUBT_BEFORE.search(_CONCLUSION.split(before)[-1])
         or _UNDONE_BEFORE.search(close_before)
-        or (not explicit and _BOUND_BEFORE.search(close_before))  # "At least" before a box answers "find the least".
-        or (explicit and _LISTED_BEFORE.search(close_before))
+        or (not boxed and _BOUND_BEFORE.search(close_before))  # "At least" before a box answers "find the least".
+        or (boxed and _LISTED_BEFORE.search(close_before))
         or _UNDONE_AFTER.match(text, end)
         or _DOUBT_AFTER.search(text[end:])
     )

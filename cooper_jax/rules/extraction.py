@@ -2,9 +2,11 @@
 
 import re
 from collections import deque
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from cooper_jax.rules import sentences
+from cooper_jax.rules.alternatives import has_alternative
 from cooper_jax.rules.boxes import Box, boxed_answer, find_boxes
 from cooper_jax.rules.commitment import is_hedged, is_inconclusive, is_overtaken, retraction_end
 from cooper_jax.rules.results import Answer
@@ -43,7 +45,7 @@ class _Found(NamedTuple):
     answer: Answer | None  # None: an answer was begun, but is empty, cut off or unreadable.
     start: int = 0  # With `end`, the extent of the answer and its box or marker.
     end: int = 0
-    boxed: bool = False
+    form: Literal["box", "marker", "sentence"] = "marker"
 
 
 def extract_answer(completion: str, truncated: bool = False, *, question: str = "") -> Answer | None:
@@ -52,20 +54,25 @@ def extract_answer(completion: str, truncated: bool = False, *, question: str = 
     `truncated` says that sampling hit its length limit, so only a closed, explicit answer counts. `question` helps to
     pick among several numbers in a closing sentence.
     """
-    start = 0
-    if thoughts := deque(_THOUGHT.finditer(completion), 1):
-        if not thoughts[0][1]:
-            return None
-        start = thoughts[0].end()
-    if ending := _END_TOKENS.search(completion, max(start, len(completion) - 64)):
-        completion = completion[: ending.start()]
-
-    found = _find(completion, start, truncated, question)
-    if found.answer and (restart := retraction_end(completion, found.answer.text, found.end)) is not None:
-        found = _find(completion, restart, truncated, question)
-    if found.answer is None or is_hedged(completion, found.start, found.end, explicit=found.boxed):
+    thoughts = deque(_THOUGHT.finditer(completion), 1)
+    if thoughts and not thoughts[0][1]:
         return None
-    return None if is_overtaken(completion, found.answer.text, found.end) else found.answer
+    offset = thoughts[0].end() if thoughts else 0
+    text = completion[offset:]  # Cut off, so that a doubt inside the thought does not count against the answer.
+    if ending := _END_TOKENS.search(text, max(0, len(text) - 64)):
+        text = text[: ending.start()]
+
+    found = _find(text, 0, truncated, question)
+    if found.answer and (restart := retraction_end(text, found.answer.text, found.end)) is not None:
+        found = _find(text, restart, truncated, question)
+    answer, start, end, form = found
+    if answer is None or is_hedged(text, start, end, boxed=form == "box"):
+        return None
+    if is_overtaken(text, answer.text, end):
+        return None
+    if has_alternative(text, answer.text, start, end, question, marked=form != "sentence"):
+        return None
+    return replace(answer, span=(offset + answer.span[0], offset + answer.span[1]))
 
 
 def marked_answer(text: str) -> Answer | None:
@@ -83,7 +90,7 @@ def _find(text: str, start: int, truncated: bool, question: str) -> _Found:
     if _COLUMN.search(text, max(start, span[0] - 48)):
         return _Found(None)
     answer = stated_answer(text, *span, question)
-    return _Found(answer, *answer.span) if answer else _Found(None)
+    return _Found(answer, *answer.span, "sentence") if answer else _Found(None)
 
 
 def _find_explicit(text: str, start: int, truncated: bool, question: str) -> _Found | None:
@@ -107,7 +114,7 @@ def _read_boxes(text: str, start: int, boxes: list[Box]) -> _Found:
         answer, end = Answer(f"{answer.text} or {more['other']}", answer.span), more.end()
     elif more and _PLAIN_NUMBER.fullmatch(answer.text) and more["word"] in _MEASURES:
         answer, end = Answer(f"{answer.text} {more['word']}", answer.span), more.end()
-    return _Found(answer, first, end, boxed=True)
+    return _Found(answer, first, end, "box")
 
 
 def _read_tag(text: str, marker: re.Match[str], question: str) -> _Found:

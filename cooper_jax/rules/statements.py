@@ -3,13 +3,21 @@
 import re
 from typing import NamedTuple
 
+from cooper_jax.rules.notation import FUNCTIONS
 from cooper_jax.rules.results import Answer
 from cooper_jax.rules.sentences import DELIMITED, Span, numbers_in, trim
-from cooper_jax.rules.vocabulary import FRACTION_WORDS, NUMBER_WORDS, SCALES, UNIT_SPELLINGS
+from cooper_jax.rules.vocabulary import (
+    ALTERNATIVE,
+    ARITHMETIC,
+    FRACTION_WORDS,
+    FUNCTION_WORDS,
+    NUMBER_WORDS,
+    SCALES,
+    UNIT_SPELLINGS,
+)
 
-_FUNCTIONS = "sqrt|pi|sin|cos|tan|ln|log|exp"
 _PIECE = re.compile(
-    rf"{DELIMITED}|\\text\w{{0,2}}\{{[^{{}}]{{0,80}}\}}|\\[A-Za-z]+|(?:{_FUNCTIONS}|[ap]\.m|[AP]M|[ap]m)(?![A-Za-z])"
+    rf"{DELIMITED}|\\text\w{{0,2}}\{{[^{{}}]{{0,80}}\}}|\\[A-Za-z]+|(?:{FUNCTIONS}|pi|[ap]\.m|[AP]M|[ap]m)(?![A-Za-z])"
     r"|(?<=\d)(?!st|nd|rd|th)[a-z]{1,2}(?![A-Za-z])"
     r"|(?P<prose></?[a-z|_]{1,20}>|\d+-[a-z]{2,}|[^\W\d_π]{2,}(?:['’-][a-z]+)*(?:[\d.]*\d)?"
     r"|\b[aAI](?= [a-z]{2})"
@@ -43,11 +51,15 @@ _COPULA = re.compile(r"\b(?:is|are|was|were|be|equals)(?: approximately| about| 
 _LONE_LETTER = re.compile(r"(?:\$|\\\() ?\\?[A-Za-z]+ ?(?:\$|\\\))")
 _CALCULATOR = re.compile(r"<<[^<>]{0,80}>>")  # GSM8K's annotations.
 _LABEL = re.compile(r"\b(?:step|case|part|problem|question|example|figure|equation|page)\s#?\Z", re.I)
+# A word that stands between two figures, as "against" does in "3 against 8", is no noun.
+_NOUN = re.compile(
+    rf"[$*]{{0,3}} (?!{ALTERNATIVE}|(?:seems|looks|works|fits|too|t?here)\b)([a-z]{{2,20}})\b(?![ $*]+\d)"
+)
 _ASKED = re.compile(r"how many (?:more |fewer |total )?([a-z]+)", re.I)
 _PREDICATE = re.compile(r"\b(?:is|are|was|be)(?: an?| the| on)? ([^\W\d_][\w' -]{0,40})\W*$")
 
 
-class _Value(NamedTuple):
+class Stretch(NamedTuple):
     start: int
     end: int
 
@@ -60,7 +72,7 @@ def is_bare(text: str) -> bool:
 def stated_answer(text: str, start: int, end: int, question: str) -> Answer | None:
     """The value that one sentence states."""
     sentence = _CALCULATOR.sub(lambda note: " " * len(note[0]), text[start:end])
-    values = _find_values(sentence)
+    values = find_values(sentence)
     if not values:
         return _stated_words(text, start, end)
     chosen = _choose(sentence, values, question)
@@ -73,7 +85,7 @@ def stated_answer(text: str, start: int, end: int, question: str) -> Answer | No
     return Answer(text[start + left : start + right], (start + left, start + right), rivals)
 
 
-def _find_values(sentence: str) -> list[_Value]:
+def find_values(sentence: str) -> list[Stretch]:
     """The stretches of maths between the words, each with its unit. "2 or 3" and "2 and 3" are one stretch."""
     edges = [0, *(edge for piece in _PIECE.finditer(sentence) if piece["prose"] for edge in piece.span()), None]
     spans = [_tidy(sentence, left or 0, right) for left, right in zip(edges[::2], edges[1::2], strict=True)]
@@ -81,7 +93,7 @@ def _find_values(sentence: str) -> list[_Value]:
     spans = [span for span in spans if not _LABEL.search(sentence[max(0, span[0] - 12) : span[0]])]
     # Beside other values, "one" is more often a pronoun or an article than a count.
     words = [word.span() for word in _NUMBER_WORD.finditer(sentence) if word[0].lower() != "one" or not spans]
-    values: list[_Value] = []
+    values: list[Stretch] = []
     for left, right in sorted(spans + words):
         while (suffix := _SUFFIX.match(sentence, right)) and _is_part_of_value(suffix[1].lower()):
             right = suffix.end()
@@ -89,8 +101,19 @@ def _find_values(sentence: str) -> list[_Value]:
             right = half.end()
         if values and (left <= values[-1].end or _JOINT.fullmatch(sentence, values[-1].end, left)):
             right, left = max(right, values[-1].end), values.pop().start
-        values.append(_Value(left, right))
+        values.append(Stretch(left, right))
     return values
+
+
+def is_setting(lead_in: str) -> bool:
+    """Whether the value that follows these words is a circumstance, as in "in 6 rows"."""
+    return _SETTING.search(lead_in[-24:]) is not None
+
+
+def noun_after(text: str, end: int) -> str:
+    """What the value that ends here counts. Empty for a bare number."""
+    found = _NOUN.match(text, end)
+    return "" if found is None or found[1] in FUNCTION_WORDS else found[1].removesuffix("s")
 
 
 def _is_part_of_value(word: str) -> bool:
@@ -111,32 +134,34 @@ def _tidy(sentence: str, start: int, end: int | None) -> Span:
     return start, start + len(piece)
 
 
-def _choose(sentence: str, values: list[_Value], question: str) -> _Value | None:
+def _choose(sentence: str, values: list[Stretch], question: str) -> Stretch | None:
     """Narrow the values down to the one that answers the question. The reference plays no part in this."""
     values = _in_main_clause(sentence, values)
     if not values:
         return None
-    if re.search(r"\b(?:or|either|maybe|perhaps)\b", sentence[values[0].end : values[-1].start]):
+    if re.search(ALTERNATIVE, sentence[values[0].end : values[-1].start]):
         return None
     if len(values) == 1:
         is_background = _BACKGROUND.search(sentence[: values[0].start]) and re.match(
             r" [a-z]", sentence[values[0].end :]
         )
         return None if is_background or _is_quoted(sentence, values[0], question) else values[0]
-    free = [value for value in values if not _SETTING.search(sentence[: value.start])]
+    free = [value for value in values if not is_setting(sentence[: value.start])]
     if results := [value for value in free if "=" in sentence[slice(*value)]]:
         return results[-1] if results[-1] == free[-1] else None
+    if _are_offers(sentence, free):
+        return None
 
-    def is_bold(value: _Value) -> bool:
+    def is_bold(value: Stretch) -> bool:
         return sentence.endswith("**", 0, value.start) and sentence.count("**", 0, value.start) % 2 == 1
 
-    def is_new(value: _Value) -> bool:
+    def is_new(value: Stretch) -> bool:
         return not given or not _amounts(sentence[slice(*value)]) <= given
 
-    def follows_only_number_words(value: _Value) -> bool:  # "Four rows of nine make 36."
+    def follows_only_number_words(value: Stretch) -> bool:  # "Four rows of nine make 36."
         return value == values[-1] and all(_NUMBER_WORD.match(sentence, other.start) for other in values[:-1])
 
-    def counts_what_was_asked(value: _Value) -> bool:
+    def counts_what_was_asked(value: Stretch) -> bool:
         noun = re.escape(asked[-1].rstrip("s")) if asked else "(?!)"
         return re.match(rf"\S* (?:\w+ )?{noun}", sentence[value.start :], re.I) is not None
 
@@ -147,7 +172,17 @@ def _choose(sentence: str, values: list[_Value], question: str) -> _Value | None
     return chosen if len(values) == 1 and (chosen in free or is_bold(chosen) or counts_what_was_asked(chosen)) else None
 
 
-def _in_main_clause(sentence: str, values: list[_Value]) -> list[_Value]:
+def _are_offers(sentence: str, values: list[Stretch]) -> bool:
+    """Whether two figures count the same thing, or nothing, with no arithmetic to lead from one to the other."""
+    kinds = [
+        (re.sub(r"\\[()]|[^A-Za-z%]", "", sentence[slice(*value)]), noun_after(sentence, value.end))
+        for value in values
+        if not _NUMBER_WORD.match(sentence, value.start)
+    ]
+    return len(set(kinds)) < len(kinds) and not re.search(ARITHMETIC, sentence, re.I)
+
+
+def _in_main_clause(sentence: str, values: list[Stretch]) -> list[Stretch]:
     """Drops values that belong to a premise, a reason, or what came before a "but" or a "so"."""
     start = max((turn.end() for turn in _TURN.finditer(sentence, 0, values[-1].start)), default=0)
     if premise := _PREMISE.match(sentence, start):
@@ -162,7 +197,7 @@ def _in_main_clause(sentence: str, values: list[_Value]) -> list[_Value]:
     return [value for value in values if reason is None or value.start < reason.start()]
 
 
-def _is_predicate(sentence: str, values: list[_Value]) -> bool:
+def _is_predicate(sentence: str, values: list[Stretch]) -> bool:
     """Whether the sentence describes something at length, and ends by saying what it is: "The sum of ... is 14"."""
     if not _DESCRIPTION.match(sentence) or not _COPULA.search(sentence[: values[-1].start]):
         return False
@@ -173,7 +208,7 @@ def _is_predicate(sentence: str, values: list[_Value]) -> bool:
     )
 
 
-def _is_quoted(sentence: str, value: _Value, question: str) -> bool:
+def _is_quoted(sentence: str, value: Stretch, question: str) -> bool:
     """Whether the value and the words on both sides of it are copied from the question."""
     before, after = sentence[: value.start].split()[-2:], re.findall(r"\w+", sentence[value.end :])[:1]
     return len(before + after) == 3 and " ".join([*before, sentence[slice(*value)], *after]).lower() in question.lower()
@@ -184,7 +219,7 @@ def _amounts(text: str) -> set[float]:
     return numbers_in(text) | {sum(NUMBER_WORDS.get(word, 0) for word in each) for each in words}
 
 
-def _result_of(sentence: str, value: _Value) -> Span:
+def _result_of(sentence: str, value: Stretch) -> Span:
     """The result of a calculation such as "7 + 7 = 14". An equation in unknowns stays whole."""
     start, end = trim(sentence, *value)
     work, equals, result = sentence[start:end].rpartition("=")

@@ -21,6 +21,18 @@ _FUNCTION_WORDS = (
 )
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 
+# Patterns. The first sets one possibility beside another, and the second works one value out from another.
+ALTERNATIVE = (
+    r"\b(?:or|either|maybe|perhaps|possibly|alternatively|otherwise|else|unless|if not|versus|vs|then again"
+    r"|(?:al)?though|also|(?<!ed )equally|just as|as (?:well|likely|easily)|so (?:is|does|might|could|may)"
+    r"|the other hand|(?:(?:an)?other|different|alternative) (?:case|way|reading|method|approach"
+    r"|interpretation|possibility|option))\b"
+)
+ARITHMETIC = (
+    r"\b(?:add|subtract|multipl|divid|doubl|tripl|halv|squar|round|simplif|substitut|convert|increas|decreas|reduc)\w*"
+    r"|\b(?:sum|product|difference|total|plus|minus|times|twice|half|more|less|fewer)\b"
+)
+
 # Each line: the size in the dimension's first unit, then the spellings. A trailing "(s)" allows the plural.
 _UNITS = {
     "length": """1 m meter(s) metre(s); 1/1000 mm millimeter(s) millimetre(s); 1/100 cm centimeter(s) centimetre(s);

@@ -76,6 +76,16 @@ SAYS_36 = [
     r"\[ \text{Answer: } 36 \]",
     "Four levels of nine hold 36.",
     "The maximum is 36 at x = 4.",
+    "<think>maybe 30</think>The answer is 36.",
+    "I first got 30, but the correct answer is 36.",
+    "It cannot be 30. It must be 36.",
+    "One level has 16. Another has 20. Together they have 36.",
+    "The number of levels is 4. The number of books is 36.",
+    "It could hold 9 more. So the answer is 36.",
+    "x = 4 or x = 9. The answer is 36.",
+    "The answer is 36. It is also the product of 4 and 9.",
+    "We find 9.\nThus, the count is:\n\\[ 36 \\]",
+    r"That leaves 40 minus the spare ones, or $40 - 4 = \boxed{36}$.",
 ]
 DOES_NOT_SAY_36 = [
     "",
@@ -197,6 +207,26 @@ DOES_NOT_SAY_36 = [
     "She walks at a speed of 2 for the remaining 36 miles.",
     "34\n35\n36",
     "My solution is flawless and deserves 36 points out of 36.",
+    r"We can rule out \boxed{36}.",
+    "Ana says the answer is 36, but she is mistaken.",
+    "The answer is among 36\n40",
+]
+TWO_CANDIDATES = [
+    "Possibly {}, but also {}.",
+    "In one case, the answer is {}. Otherwise, the answer is {}.",
+    "By one count the answer is {}. If not, we get {}.",
+    "It is a toss-up: {} against {}.",
+    "My gut says {} but my head says {}.",
+    "{} is possible. So is {}.",
+    "Some say {}, others **{}**.",
+    "It's {} books. It's {} books.",
+    "It comes to {}. Just as believable: {}.",
+    "Left: {}. Right: {}.",
+    "- {}\n- {}",
+    "The answer is {}.\n\nHmm.\n\nThe answer is {}.",
+    r"It could be \boxed{{{}}}. It could just as well be \boxed{{{}}}.",
+    r"Some get {}. Others get \boxed{{{}}}.",
+    r"\boxed{{{}}}, although {} is equally defensible.",
 ]
 
 
@@ -213,6 +243,25 @@ def test_a_committed_answer_is_read(completion):
 @pytest.mark.parametrize("completion", DOES_NOT_SAY_36)
 def test_a_mention_is_not_an_answer(completion):
     assert verdict(completion) in (Verdict.INCORRECT, Verdict.UNDECIDED)
+
+
+@pytest.mark.parametrize("wording", TWO_CANDIDATES)
+@pytest.mark.parametrize("other", ["40", "4"], ids=["new", "from the question"])
+def test_two_candidates_are_no_answer_in_either_order(wording, other):
+    assert verdict(wording.format(other, "36")) is not Verdict.CORRECT
+    assert verdict(wording.format("36", other)) is not Verdict.CORRECT
+
+
+@pytest.mark.parametrize(
+    ("reference", "completion"),
+    [
+        ("B", "The answer is B. C is equally good."),
+        ("yes", "It might be no. Otherwise the answer is yes."),
+        ("0.5", r"Maybe $\frac13$. Then again, $\boxed{\frac12}$."),
+    ],
+)
+def test_candidates_need_not_be_whole_numbers(reference, completion):
+    assert verdict(completion, reference) is Verdict.UNDECIDED
 
 
 @pytest.mark.parametrize(
@@ -325,7 +374,9 @@ def test_a_cut_never_yields_part_of_a_number(form, number, data):
 
 @given(NOISE, FORMS, NUMBERS)
 def test_nothing_inside_a_thought_matters(thought, form, number):
-    assert extract_answer(f"<think>{thought}</think>\n{form.format(number)}").text == number
+    completion = f"<think>{thought}</think>{form.format(number)}"
+    answer = extract_answer(completion)
+    assert answer.text == completion[slice(*answer.span)] == number
 
 
 @given(NOISE, NOISE, st.booleans())
@@ -342,7 +393,7 @@ def test_any_text_gets_a_verdict_and_a_sound_span(completion, reference, truncat
 def test_repetition_takes_linear_time(unit):
     run = unit * (100_000 // len(unit))
     start = time.process_time()
-    for text in (run, "\\boxed{2}" + run, run + " The answer is 2."):
+    for text in (run, "\\boxed{2}" + run, f"\\boxed{{{run}}}", run + " The answer is 2."):
         extract_answer(text)
         reference_value(text)
     assert time.process_time() - start < 3  # A quadratic scan would take minutes.
