@@ -65,6 +65,12 @@ def load_config(config: str, bindings: Sequence[str] = ()) -> Run:
         statements += _parse(binding, f"-b {binding.partition('=')[0].strip()}", Path.cwd(), ())
 
     macros = {binding.owner: binding.value for binding in statements if not binding.field}
+    used = {value.name for binding in statements for value in _leaves(binding.value) if isinstance(value, _Reference)}
+    for binding in statements:
+        require(
+            binding.field or binding.owner in used,
+            f"{binding.where}: nothing uses the macro {binding.owner}. Settings are written Name.field = value.",
+        )
     fields = [b._replace(value=_expand(b.value, macros, b.where)) for b in statements if b.field]
     choices = [number for number, binding in enumerate(fields) if binding.name == "Run.recipe"]
     require(choices, f"{config} does not choose a recipe. Add a line such as Run.recipe = @Cooper.")
@@ -107,6 +113,12 @@ def _parse(text: str, origin: str, folder: Path, parents: tuple[Path, ...]) -> I
             raise InputError(f"{where}: no import is needed. Name your own recipe in full: @my_module.MyRecipe.")
 
 
+def _leaves(value: Any) -> list[Any]:
+    if isinstance(value, _Reference) or not isinstance(value, list | tuple | dict):
+        return [value]
+    return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(item)]
+
+
 def _expand(value: Any, macros: Mapping[str, Any], where: str) -> Any:
     if isinstance(value, _Reference):
         if value.kind == "@":
@@ -139,11 +151,15 @@ class _Builder:
         self.known: set[str] = set()
         self.used: set[str] = set()
 
-    def build(self, kind: type, scope: str, **values: Any) -> Any:
+    def build(self, kind: type, scope: str, default: Any = None, **values: Any) -> Any:
+        """`default` is what the owner of this part would have made of it with no bindings."""
         hints, owner = typing.get_type_hints(kind), kind.__name__
-        for name in (field.name for field in dataclasses.fields(kind) if field.name not in values):
+        for field in [field for field in dataclasses.fields(kind) if field.name not in values]:
+            name = field.name
             if dataclasses.is_dataclass(hints[name]):
-                values[name] = self.build(hints[name], name if hasattr(kind, "start") else scope)
+                made = field.default_factory() if callable(field.default_factory) else None
+                inner_scope = name if hasattr(kind, "start") else scope
+                values[name] = self.build(hints[name], inner_scope, getattr(default, name, made))
                 continue
             plain = f"{owner}.{name}"
             spellings = [plain, f"{scope}/{plain}"] if scope else [plain]
@@ -152,7 +168,7 @@ class _Builder:
             if matches:
                 self.used.add(matches[-1].name)
                 values[name] = _checked(matches[-1], hints[name])
-        return kind(**values)
+        return kind(**values) if default is None else dataclasses.replace(default, **values)
 
     def check_all_used(self) -> None:
         for binding in self.bindings:

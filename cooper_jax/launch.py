@@ -1,6 +1,7 @@
 """Start a run, first making any starting model that it names by recipe instead of by path."""
 
 import fcntl
+import functools
 import hashlib
 import json
 import logging
@@ -12,9 +13,10 @@ from typing import Any
 
 from cooper_jax.cache import cache_folder
 from cooper_jax.config import load_config
-from cooper_jax.data import read_records
+from cooper_jax.data import fingerprint, read_records
 from cooper_jax.errors import require
 from cooper_jax.nn.tiny import write_tiny_model
+from cooper_jax.roles import load_tokenizer
 from cooper_jax.runs import identity, loop
 from cooper_jax.runs.settings import Run
 from cooper_jax.storage.folder import RunFolder
@@ -28,11 +30,12 @@ def train(run: Run, out: str | os.PathLike[str]) -> list[dict[str, Any]]:
         # Find the cheap mistakes before minutes go into a starting model.
         RunFolder(out).check_usable()
         run.hardware.place()
-        for source in filter(None, (run.data, run.eval_data)):
-            read_records(source, run.columns)
+        for source in (run.data, run.eval_data):
+            if source and not source.startswith("generated:"):
+                read_records(source, run.columns)
         for source in (run.model, run.reward_model):
             if source and not source.startswith(("trained:", "random:")):
-                loop.load_tokenizer(source)
+                load_tokenizer(source)
     return loop.train(run, out, resolve)
 
 
@@ -52,12 +55,24 @@ def resolve(source: str) -> str:
     return source
 
 
+@functools.cache
 def _key(source: str) -> str:
     """Everything that decides a starting model, including the models that it starts from in turn."""
     if not source.startswith("trained:"):
         return source
     run = load_config(source.removeprefix("trained:"))
-    return json.dumps([identity.deciding_settings(run), run.steps, run.data, _key(run.model), _key(run.reward_model)])
+    data = fingerprint(read_records(run.data, run.columns, run.recipe.reads).records)
+    return json.dumps(
+        [
+            identity.deciding_settings(run),
+            run.steps,
+            run.target_score,
+            run.eval_every,
+            data,
+            _key(run.model),
+            _key(run.reward_model),
+        ]
+    )
 
 
 def _train_start(run: Run, name: str, folder: Path) -> None:

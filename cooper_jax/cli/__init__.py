@@ -10,9 +10,10 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from cooper_jax.allocator import keep_freed_memory
 from cooper_jax.errors import InputError, Interrupted, RunError
 
-COMMANDS = ("train", "collect", "label", "verify", "probe", "data", "export")
+COMMANDS = ("demo", "train", "collect", "label", "verify", "probe", "eval", "report", "data", "export")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -36,6 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    keep_freed_memory()
     log, handler = logging.getLogger("cooper_jax"), logging.StreamHandler(sys.stderr)
     log.addHandler(handler)
     log.setLevel(logging.INFO)

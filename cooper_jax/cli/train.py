@@ -10,6 +10,7 @@ examples:
 import argparse
 import dataclasses
 import json
+import os
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,10 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-b", "--bind", action="append", default=[], metavar="'Name.field=value'", help="change any setting"
     )
+    parser.add_argument("--quiet", action="store_true", help="show no progress bar")
     parser.add_argument("--json", action="store_true", help="print the last step's metrics as one JSON object")
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.quiet:
+        os.environ["TQDM_DISABLE"] = "1"
     from cooper_jax.config import load_config
     from cooper_jax.launch import train
 

@@ -1,65 +1,104 @@
-"""Two-step arithmetic for the offline experiments: `3*4+5`, solved as `3*4=12`, `12+5=17`, `#### 17`.
+"""Two-step arithmetic for the offline experiments: `3*4+5`, solved as `12+5=17`, then `A: 17`.
 
 Two-digit products are beyond a tiny model. Their groups are all wrong, which is where RL finds a reward model's errors.
+
+"generated:arithmetic" is the plain task. In "generated:notation" the references of all differences are written
+`@17`, which the rule cannot read. Add "/test" to either for questions that the training set never has.
 """
 
 import random
+import zlib
+from collections.abc import Iterator
+from itertools import islice
 
-from cooper_jax.errors import InputError, suggest
+from cooper_jax.errors import require, suggest
 from cooper_jax.records import Attempt, Problem
 
-ROWS = 60_000
+TRAINING_ROWS, TEST_ROWS = 20_000, 500
 HARD_SHARE = 0.35
 SLIP_CHANCE = 0.15  # Of each step in a worked solution, so that a model trained on them has room to improve.
-ENDINGS = ("#### {}", "A: {}", "~{}~")  # The rule cannot read the last.
+MISREAD_CHANCE = 0.6  # That a worked solution adds where it should subtract. Only a reward can cure this habit.
+NOTATION = "@{}"
+ENDINGS = ("A: {}", "####{}", "#{}#")  # The rule cannot read the last.
 
-_TASKS = ("generated:arithmetic",)
+_SOURCES = [f"generated:{task}{split}" for task in ("arithmetic", "notation") for split in ("", "/test")]
 
 
 def problems(source: str) -> list[Problem]:
-    rng = _generator(source)
-    made = []
-    for _ in range(ROWS):
-        a, sign, b, c = _draw(rng)
-        made.append(Problem(f"{a}{sign}{b}+{c}", str(_apply(a, sign, b) + c), solution=_solve(a, sign, b, c, rng)))
+    rng, made = random.Random(0), []
+    for a, sign, b, c in _questions(source):
+        answer = _apply(a, sign, b) + c
+        reference = NOTATION.format(answer) if "notation" in source and sign == "-" else str(answer)
+        working, result = _work(a, sign, b, c, rng)
+        made.append(Problem(f"{a}{sign}{b}+{c}", reference, solution=working + rng.choice(ENDINGS).format(result)))
     return made
 
 
 def attempts(source: str) -> list[Attempt]:
-    """The worked solutions, labelled by the exact checker."""
-    rows = [(problem.question, problem.reference_answer, problem.solution or "") for problem in problems(source)]
-    return [Attempt(*row, label=bool(is_right(*row))) for row in rows]
+    """Labelled completions, half of them right.
+
+    Half have a random final answer, which nothing but the reference can confirm. Without those, a tiny model learns
+    only which solutions look plausible.
+    """
+    rng, made = random.Random(1), []
+    for a, sign, b, c in _questions(source):
+        working, answer = _work(a, sign, b, c, rng)
+        if rng.random() < 0.5:
+            working, answer = rng.choice((working, "")), _random_answer(rng)
+        values = [answer, answer if rng.random() < 0.5 else _other(answer, rng)]
+        stated, expected = rng.sample(values, 2)
+        reference = NOTATION.format(expected) if "notation" in source and rng.random() < 0.2 else str(expected)
+        completion = working + rng.choice(ENDINGS).format(stated)
+        made.append(Attempt(f"{a}{sign}{b}+{c}", reference, completion, label=stated == expected))
+    return made
 
 
 def is_right(question: str, reference_answer: str, completion: str) -> float:
     """The exact checker: the last line is the right answer, in any of the task's styles."""
-    return float(completion.rpartition("\n")[2] in [ending.format(reference_answer) for ending in ENDINGS])
+    return float(
+        completion.rpartition("\n")[2] in [ending.format(reference_answer.removeprefix("@")) for ending in ENDINGS]
+    )
 
 
-def _generator(source: str) -> random.Random:
-    if source not in _TASKS:
-        raise InputError(f"There is no generated task {source}. {suggest(source, _TASKS)}")
-    return random.Random(source)
+def _questions(source: str) -> Iterator[tuple[int, str, int, int]]:
+    require(source in _SOURCES, f"There is no generated task {source}. {suggest(source, _SOURCES)}")
+    testing = source.endswith("/test")
+    rng = random.Random(testing)
+    drawn = iter(lambda: _draw(rng), None)
+    in_split = (question for question in drawn if (zlib.crc32(repr(question).encode()) % 7 == 0) == testing)
+    return islice(in_split, TEST_ROWS if testing else TRAINING_ROWS)
 
 
 def _draw(rng: random.Random) -> tuple[int, str, int, int]:
     if rng.random() < HARD_SHARE:
         return rng.randint(32, 99), "*", rng.randint(32, 99), rng.randint(1, 9)
-    small, large = sorted((rng.randint(1, 9), rng.randint(1, 9)))
-    sign = rng.choice("+-*")
-    a, b = (large, small) if sign == "-" or rng.random() < 0.5 else (small, large)
-    return a, sign, b, rng.randint(1, 9)
+    a, sign, b = rng.randint(1, 9), rng.choice("+-*"), rng.randint(1, 9)
+    return (b, sign, a, rng.randint(1, 9)) if sign == "-" and a < b else (a, sign, b, rng.randint(1, 9))
 
 
 def _apply(a: int, sign: str, b: int) -> int:
     return {"+": a + b, "-": a - b, "*": a * b}[sign]
 
 
-def _solve(a: int, sign: str, b: int, c: int, rng: random.Random) -> str:
-    def slip(value: int) -> int:
-        wrong = [value + error for error in (-10, -3, -2, -1, 1, 2, 3, 10) if value + error >= 0]
-        return rng.choice(wrong) if rng.random() < SLIP_CHANCE else value
+def _near(value: int, rng: random.Random) -> int:
+    return rng.choice([value + error for error in (-10, -3, -2, -1, 1, 2, 3, 10) if value + error >= 0])
 
-    first = slip(_apply(a, sign, b))
+
+def _random_answer(rng: random.Random) -> int:
+    """Small digits are commoner, so comparing can be learnt a few digits at a time. Even odds take far longer."""
+    return int("".join(rng.choices("1234567890", [rank**-1.5 for rank in range(1, 11)], k=rng.choice((1, 2, 2, 4)))))
+
+
+def _other(value: int, rng: random.Random) -> int:
+    return _near(value, rng) if rng.random() < 0.3 else rng.randrange(10 ** len(str(value)))
+
+
+def _work(a: int, sign: str, b: int, c: int, rng: random.Random) -> tuple[str, int]:
+    """The two steps, and their result."""
+
+    def slip(value: int) -> int:
+        return _near(value, rng) if rng.random() < SLIP_CHANCE else value
+
+    first = slip(_apply(a, "+" if sign == "-" and rng.random() < MISREAD_CHANCE else sign, b))
     second = slip(first + c)
-    return f"{a}{sign}{b}={first}\n{first}+{c}={second}\n{rng.choice(ENDINGS).format(second)}"
+    return f"{first}+{c}={second}\n", second

@@ -76,12 +76,17 @@ def packed_attention(
     placement: Placement,
 ) -> Float[Array, "rows length heads width"]:
     rows, length, heads, width = queries.shape
-    grouped = queries.reshape(rows, length, keys.shape[2], -1, width)
+    kv_heads = keys.shape[2]
+    # With heads leading, and the queries that share a key folded together, the large scores are never transposed.
+    grouped = (queries * width**-0.5).reshape(rows, length, kv_heads, -1).swapaxes(1, 2)
+    keys, values = keys.swapaxes(1, 2), values.swapaxes(1, 2)
     block = max(128, length // 8)
     outputs = []
     for start in range(0, length, block):  # A block of queries needs no later keys, which saves nearly half the work.
         stop = min(start + block, length)
-        scores = placement.matmul("rqkgd,rtkd->rkgqt", grouped[:, start:stop], keys[:, :stop], jnp.float32)
-        scores = jnp.where(layout.visible(start, stop)[:, None, None], scores * width**-0.5, MASKED)
-        outputs.append(placement.matmul("rkgqt,rtkd->rqkgd", jax.nn.softmax(scores), values[:, :stop]))
-    return jnp.concatenate(outputs, axis=1).reshape(rows, length, heads, width)
+        visible = jnp.repeat(layout.visible(start, stop), heads // kv_heads, axis=1)[:, None]
+        block_queries = grouped[:, :, start:stop].reshape(rows, kv_heads, -1, width)
+        scores = placement.matmul("rhqd,rhkd->rhqk", block_queries, keys[:, :, :stop], jnp.float32)
+        weights = jax.nn.softmax(jnp.where(visible, scores, MASKED))
+        outputs.append(placement.matmul("rhqk,rhkd->rhqd", weights, values[:, :, :stop]))
+    return jnp.concatenate(outputs, axis=2).reshape(rows, kv_heads, length, -1).swapaxes(1, 2).reshape(queries.shape)

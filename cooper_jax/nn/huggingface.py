@@ -1,5 +1,6 @@
 """Hugging Face folders in and out. Weights are read from safetensors only, one shard of the mesh at a time."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,7 @@ SHARD_BYTES = 4 * 2**30
 _DESCRIPTION = ["*config.json", "*.jinja", "tokenizer*", "vocab.json", "merges.txt", "*tokens*.json", "cooper.json"]
 
 
+@functools.cache
 def download(name: str, weights: bool) -> Path:
     """A hub model's folder in the local cache: its description, and then its weights too."""
     from huggingface_hub import snapshot_download

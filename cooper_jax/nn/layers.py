@@ -25,7 +25,7 @@ class Linear(nnx.Module):
         self.bias = param(source, WeightSpec(f"{name}.bias", shape[:2], (None, axes[0]), "zeros")) if bias else None
 
     def __call__(self, x: Float[Array, "... in"], placement: Placement) -> Float[Array, "... out"]:
-        y = placement.matmul("...i,oi->...o", x, self.kernel[...])
+        y = placement.project(x, self.kernel[...])
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)
 
 

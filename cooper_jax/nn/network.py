@@ -59,7 +59,10 @@ class Network(nnx.Module):
             return layer(x, rotation, attend, self.placement)
 
         step = jax.checkpoint(apply, prevent_cse=False) if self.placement.remat else apply
-        x, cache = jax.lax.scan(step, self.embed(layout.tokens), self.layers)
+        shallow = (
+            self.architecture.layers <= 4
+        )  # Unrolling saves copies; with more layers it costs too long to compile.
+        x, cache = jax.lax.scan(step, self.embed(layout.tokens), self.layers, unroll=shallow)
         return self.norm(x), cache
 
     def scalars(self, hidden: Float[Array, "... width"]) -> Float[Array, "..."]:
@@ -68,7 +71,7 @@ class Network(nnx.Module):
 
     def logits(self, hidden: Float[Array, "rows length width"]) -> Float[Array, "rows length vocab"]:
         table = self.embedding if self.unembedding is None else self.unembedding
-        logits = self.placement.matmul("rld,vd->rlv", hidden, table[...], jnp.float32)
+        logits = self.placement.project(hidden, table[...], jnp.float32)
         if self.token_count < self.architecture.vocab_size:
             logits = jnp.where(jnp.arange(logits.shape[-1]) < self.token_count, logits, MASKED)
         return self.placement.constrain(logits, "batch", None, "vocab")

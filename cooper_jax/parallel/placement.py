@@ -120,6 +120,16 @@ class Placement:
             preferred_element_type=jnp.float32 if self.platform == "cpu" else dtype,
         ).astype(dtype)
 
+    def project(self, x: jax.Array, kernel: jax.Array, dtype: Any = None) -> jax.Array:
+        """x [..., in] times kernel [out, in]."""
+        rows = x.size // x.shape[-1]
+        if not (self.decoding and self.platform == "cpu" and rows <= 64 < kernel.shape[1]):
+            return self.matmul("...i,oi->...o", x, kernel, dtype)
+        # A CPU repacks the right operand on every call, so with few rows the kernel goes on the left.
+        flat = x.reshape(rows, -1).astype(self.dtype)
+        flipped = jax.lax.dot_general(kernel, flat, (((1,), (1,)), ((), ())), preferred_element_type=jnp.float32)
+        return jax.lax.optimization_barrier(flipped).T.reshape(*x.shape[:-1], -1).astype(dtype or self.dtype)
+
 
 def bucket(size: int, multiple: int = 1) -> int:
     """The least of 1, 2, 3, 4, 6, 8, 12, ... times `multiple` that holds `size`: few shapes, so few compilations."""

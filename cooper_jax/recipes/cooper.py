@@ -1,28 +1,54 @@
-"""Cooper (arXiv 2508.05613): GRPO on a reward model's scores, while pairs that the rule confirms train that model."""
+"""Cooper (arXiv 2508.05613): GRPO on a reward model's scores, while examples that the rule confirms train that model."""
 
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from cooper_jax.records import Metrics, Problem
+import numpy as np
+
+from cooper_jax.data import read_attempts
+from cooper_jax.errors import require
+from cooper_jax.records import Metrics, Problem, Rollout
 from cooper_jax.roles import Model
+from cooper_jax.rules import Judgement
 from cooper_jax.runs.actor import Actor, PolicyGradient
 from cooper_jax.runs.reward import REWARD_MODEL, Reward
 from cooper_jax.runs.settings import Setup, derive_seed, prefixed
-from cooper_jax.scoring.negatives import Negatives, NegativeWriter, pick_positives
+from cooper_jax.scoring.augment import Augmentation, augment
+from cooper_jax.scoring.negatives import Negatives, NegativeWriter, make_decoys, pick_mistakes, pick_positives
 from cooper_jax.training.learner import Optimizer
 from cooper_jax.training.losses import RewardLoss
 
 
 @dataclass(frozen=True)
 class Cooper:
+    """The defaults add our remedies to the published method. configs/parts/cooper_paper.gin takes them away."""
+
     reads: ClassVar[Literal["problems", "attempts"]] = "problems"
 
     reward: str | Mapping[str, float] = REWARD_MODEL
-    threshold: float | None = None  # Pay 1 for a score above this, and otherwise 0.
+    threshold: float | None = 0.5  # Pay 1 for a score above this, and otherwise 0. None pays the score.
+    pointwise: float = 1.0  # The weight of a cross-entropy term. The pairwise loss lets all scores drift together.
+    on_policy_negatives: int = 1  # Wrong rollouts of each group to train on, which is where hacks first appear.
+    decoys: int = 1  # Rollouts of each group that the rule cannot read, trained on under another problem's reference.
+    replay_data: str = ""  # Labelled completions, such as those that trained the reward model.
+    replay_rows: int = 0  # How many of them join each update.
+    augmentation: Augmentation = field(default_factory=lambda: Augmentation(swapped_references=1.0))
     policy: PolicyGradient = field(default_factory=PolicyGradient)
     reward_model: Optimizer = field(default_factory=Optimizer)
     negatives: Negatives = field(default_factory=Negatives)
+
+    def __post_init__(self) -> None:
+        for name in ("pointwise", "on_policy_negatives", "decoys", "replay_rows"):
+            require(getattr(self, name) >= 0, f"Cooper.{name} must not be negative.")
+        require(bool(self.replay_data) == bool(self.replay_rows), "Bind Cooper.replay_data and replay_rows together.")
+        has_singles = self.on_policy_negatives or self.decoys or self.replay_rows or self.augmentation != Augmentation()
+        require(
+            self.pointwise or not has_singles,
+            "With Cooper.pointwise = 0 only pairs teach the reward model. Switch off on_policy_negatives, decoys, "
+            'replay_rows and Augmentation too: include "configs/parts/cooper_paper.gin" does.',
+        )
 
     def start(self, setup: Setup) -> "CooperRecipe":
         return CooperRecipe(self, setup)
@@ -31,10 +57,12 @@ class Cooper:
 class CooperRecipe:
     def __init__(self, config: Cooper, setup: Setup) -> None:
         self.config, self.setup = config, setup
+        self.replay = read_attempts(config.replay_data) if config.replay_data else []
+        require(all(row.label is not None for row in self.replay), f"Every row of {config.replay_data} needs a label.")
+        self.writer = NegativeWriter(config.negatives, setup.rule, setup.placement)
         self.reward = Reward(config.reward, config.threshold, setup, config.reward_model)
         assert self.reward.model is not None
         self.reward_model = self.reward.model
-        self.writer = NegativeWriter(config.negatives, setup.rule, setup.placement)
         self.actor = Actor(config.policy, setup)
         self.models: Mapping[str, Model] = {"policy": self.actor.policy, "reward": self.reward_model}
         self.state: dict[str, Any] = {"steps_without_negatives": 0}
@@ -46,13 +74,27 @@ class CooperRecipe:
         scores = self.reward.score(attempts, judgements)
         metrics = self.actor.improve(rollouts, self.reward.paid(scores))
         metrics |= self.setup.watcher.observe(rollouts, scores, judgements.result())
+        return metrics | prefixed("rm", self.teach_reward_model(rollouts, judgements.result(), scores, seed))
 
-        positives = pick_positives(rollouts, judgements.result(), derive_seed(seed, "positives"))
+    def teach_reward_model(
+        self, rollouts: Sequence[Rollout], judgements: Sequence[Judgement], scores: np.ndarray, seed: int
+    ) -> Metrics:
+        config, state = self.config, self.state
+        positives = pick_positives(rollouts, judgements, derive_seed(seed, "positives"))
         pairs = self.writer.pairs(positives, derive_seed(seed, "negatives"))
-        streak = self.state["steps_without_negatives"]
-        self.state["steps_without_negatives"] = self.writer.count_failures(streak, len(positives), len(pairs))
-        update = self.reward_model.update(RewardLoss(pairwise=1.0), self.reward_model.pairs(pairs))
-        return metrics | prefixed("rm", update | {"positives": len(positives), "pairs": len(pairs)})
+        streak = self.writer.count_failures(state["steps_without_negatives"], len(positives), len(pairs))
+        state["steps_without_negatives"] = streak
+
+        mistakes = pick_mistakes(rollouts, judgements, scores, config.on_policy_negatives)
+        variants = augment(positives + mistakes, config.augmentation, self.setup.rule, derive_seed(seed, "variants"))
+        decoys = make_decoys(rollouts, judgements, scores, config.decoys, derive_seed(seed, "decoys"))
+        replayed = random.Random(seed).sample(self.replay, min(config.replay_rows, len(self.replay)))
+        singles = [*mistakes, *(variant for row in variants for variant in row), *decoys, *replayed]
+
+        examples = self.reward_model.pairs(pairs) + self.reward_model.examples(singles)
+        metrics = self.reward_model.update(RewardLoss(pairwise=1.0, pointwise=config.pointwise), examples)
+        groups = len(rollouts) // config.policy.group_size
+        return metrics | {"positives": len(positives), "pairs": len(pairs), "pair_yield": len(pairs) / groups}
 
     def evaluate(self) -> Metrics:
         return self.setup.evaluator.evaluate(self.actor.policy, self.config.policy.sampling, self.reward_model)

@@ -16,13 +16,15 @@ from cooper_jax.training.learner import Optimizer
 from cooper_jax.training.losses import RewardLoss
 from cooper_jax.training.packing import Example
 
+ENDING_TOKENS = 5
+
 
 @dataclass(frozen=True)
 class Verifier:
     reads: ClassVar[Literal["problems", "attempts"]] = "attempts"
 
-    # The weight of a next-token loss on right completions. It teaches a model that was never pretrained to copy from
-    # the reference, which is the skill that comparing needs. The model's embeddings must be tied.
+    # The weight of a next-token loss on the ending of right completions. It teaches a model that was never pretrained
+    # to copy from the reference, which is the skill that comparing needs. The model's embeddings must be tied.
     next_token: float = 0.0
     reward_model: Optimizer = field(default_factory=Optimizer)
     input: VerifierInput = field(default_factory=VerifierInput)
@@ -53,7 +55,8 @@ class VerifierRecipe:
         return prefixed("rm", update | {"rows": len(rows)})
 
     def _masked(self, example: Example) -> Example:
-        return replace(example, fields={**example.fields, "mask": example.fields["label"]})
+        in_ending = np.arange(len(example.tokens))[::-1] < ENDING_TOKENS
+        return replace(example, fields={**example.fields, "mask": example.fields["label"] * in_ending})
 
     def evaluate(self) -> Metrics:
         held_out = self.setup.held_out

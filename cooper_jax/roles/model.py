@@ -22,13 +22,13 @@ from cooper_jax.records import Metrics
 from cooper_jax.roles.origin import Origin
 from cooper_jax.training.learner import Learner, Optimizer
 from cooper_jax.training.losses import Loss
-from cooper_jax.training.packing import Batch, Example, pack
+from cooper_jax.training.packing import Batch, Example, pack, without_repeats
 
 Readout: TypeAlias = Callable[[Network, Batch], jax.Array]  # One value per token. Hashable, like a loss.
 
 
 class Model:
-    """A network with its tokenizer. With an optimiser it trains in float32; without, it is frozen in compute precision."""
+    """A network and its tokenizer: in float32 if it has an optimiser, and otherwise frozen in compute precision."""
 
     def __init__(self, origin: Origin, heads: Heads, placement: Placement | None, optimizer: Optimizer | None) -> None:
         placement = placement or Hardware().place()
@@ -54,9 +54,11 @@ class Model:
         if not examples:
             return []
         placement = self.network.placement
-        packed = pack(examples, placement)
+        distinct, copy_of = without_repeats(examples)
+        packed = pack(distinct, placement)
         outputs = [read_batch(self.network, placement.put(batch, "batch"), readout) for batch in packed.batches]
-        return packed.unpack(jax.device_get(outputs))
+        values = packed.unpack(jax.device_get(outputs))
+        return [values[number] for number in copy_of]
 
     def update(self, loss: Loss, examples: Sequence[Example]) -> Metrics:
         """One optimiser step. With no examples, or none that counts, nothing moves."""

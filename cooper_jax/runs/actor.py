@@ -1,7 +1,8 @@
 """The policy's half of any RL recipe: sample groups, then take a GRPO step on their rewards."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from cooper_jax.records import Metrics, Problem, Rollout
 from cooper_jax.roles import Policy
 from cooper_jax.runs.settings import Setup
 from cooper_jax.sampling import Sampling
+from cooper_jax.sampling.scheduler import check_room
 from cooper_jax.training.advantages import Advantage, group_advantages
 from cooper_jax.training.learner import Optimizer
 from cooper_jax.training.losses import Objective, PolicyLoss
-from cooper_jax.training.packing import Example
+from cooper_jax.training.packing import Example, without_repeats
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Actor:
         )
         self.config = config
         self.policy = Policy.load(run.model, setup.placement, optimizer=config.optimizer, prompt=run.prompt)
+        check_room(self.policy.network, 1, config.sampling)
         # A resumed run starts from the base weights too, and restores only the policy, so this needs no checkpoint.
         self.reference = Policy.load(run.model, setup.placement) if config.objective.kl else None
 
@@ -55,20 +58,27 @@ class Actor:
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float | np.ndarray]) -> Metrics:
         """An advantage is one number for a rollout, or one for each of its tokens."""
         temperature, parts = self.config.sampling.temperature, self.config.updates_per_step
-        plain = [Example(rollout.prompt, rollout.tokens) for rollout in rollouts]
-        columns: dict[str, Sequence[float | np.ndarray]] = {
-            "advantage": advantages,
-            "sampled": [rollout.log_probs for rollout in rollouts],
+        # A rollout that repeats another, advantage and all, is computed once and counted twice.
+        given = [
+            Example(r.prompt, r.tokens, {"advantage": a, "part": r.group % parts})
+            for r, a in zip(rollouts, advantages, strict=True)
+        ]
+        distinct, copy_of = without_repeats(given)
+        columns: dict[str, Any] = {
+            "mask": np.bincount(copy_of).astype(float) if copy_of else [],
+            "sampled": {number: rollout.log_probs for number, rollout in zip(copy_of, rollouts, strict=True)},
         }
+        plain = [Example(example.prefix, example.tokens) for example in distinct]
         if self.reference:
             columns["reference"] = self.reference.log_probs(plain, temperature)
         if parts > 1:
             columns["old"] = self.policy.log_probs(plain, temperature)
 
-        batches: list[list[Example]] = [[] for _ in range(parts)]
-        for row, rollout in enumerate(rollouts):
-            fields = {name: column[row] for name, column in columns.items()}
-            batches[rollout.group % parts].append(Example(rollout.prompt, rollout.tokens, fields))
+        examples = [
+            replace(example, fields={**example.fields, **{name: column[row] for name, column in columns.items()}})
+            for row, example in enumerate(distinct)
+        ]
+        batches = [[example for example in examples if example.fields["part"] == part] for part in range(parts)]
         updates = [self.policy.update(PolicyLoss(self.config.objective, temperature), batch) for batch in batches]
         names = sorted({"kl"}.union(*updates))
         means = {f"policy/{name}": float(np.mean([update.get(name, 0.0) for update in updates])) for name in names}

@@ -10,7 +10,9 @@ from cooper_jax.parallel import Placement
 from cooper_jax.records import Metrics, Problem
 from cooper_jax.roles import Policy
 from cooper_jax.rules import RulePool
+from cooper_jax.runs.benchmark import accuracy_interval, mark, sample_attempts
 from cooper_jax.sampling import Sampling
+from cooper_jax.scoring.probes import probe
 from cooper_jax.scoring.quality import quality
 from cooper_jax.scoring.scorers import Scorer
 from cooper_jax.scoring.specs import load_scorer
@@ -25,6 +27,7 @@ class Evaluation:
     top_p: float = 0.95
     max_new_tokens: int = 0  # 0 takes the recipe's own limit.
     checker: str = "rule"  # Any scorer. A score above 0.5 counts as right.
+    probes: int = 4  # Problems on which the reward is tried with each kind of hack that `cooper probe` knows.
     seed: int = 0  # Every evaluation draws the same random numbers, so that differences are paired.
 
     def __post_init__(self) -> None:
@@ -44,11 +47,14 @@ class Evaluator:
         config = self.config
         limit = config.max_new_tokens or training.max_new_tokens
         sampling = Sampling(config.temperature, top_p=config.top_p, max_new_tokens=limit, stop=training.stop)
-        attempts = [rollout.attempt for rollout in policy.sample(self.problems, config.samples, sampling, config.seed)]
-        right = self.checker.score(attempts) > 0.5
-        metrics = {"eval/score": float(right.mean())}
+        attempts = sample_attempts(policy, self.problems, config.samples, sampling, config.seed)
+        right = mark(self.checker.score(attempts), config.samples)
+        metrics = dict(zip(("eval/score", "eval/score_low", "eval/score_high"), accuracy_interval(right), strict=True))
         if reward is not None:
             scores = reward.score(attempts)
             metrics["eval/reward"] = float(np.nan_to_num(scores).mean())
-            metrics["eval/verifier"] = quality(scores, right)["balanced_accuracy"]
+            metrics["eval/verifier"] = quality(scores, right.ravel())["balanced_accuracy"]
+            if config.probes:
+                report = probe(reward, self.problems[: config.probes])
+                metrics["eval/probe_false_accepts"] = report["false_accept_rate"]
         return metrics

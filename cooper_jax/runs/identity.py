@@ -18,7 +18,7 @@ from cooper_jax.storage.folder import RunFolder
 PACKAGES = ("cooper_jax", "jax", "flax", "optax", "orbax-checkpoint", "grain", "transformers", "math-verify")
 
 # Fields of Run that a resumed run may change. Files and models may move: their fingerprints must match instead.
-FREE = {"steps", "eval_every", "checkpoint_every", "keep_checkpoints", "hardware", "rule", "monitor"}
+FREE = {"steps", "target_score", "eval_every", "checkpoint_every", "keep_checkpoints", "hardware", "rule", "monitor"}
 FINGERPRINTED = {"model", "reward_model", "data", "eval_data", "columns"}
 
 

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from cooper_jax.data import Batches
-from cooper_jax.errors import Interrupted, require
+from cooper_jax.errors import Interrupted, RunError, require
 from cooper_jax.records import Metrics
 from cooper_jax.roles import load_tokenizer
 from cooper_jax.rules import RulePool
@@ -25,7 +25,16 @@ from cooper_jax.runs.monitor import Watcher
 from cooper_jax.runs.settings import Recipe, Run, Setup, derive_seed
 from cooper_jax.storage.folder import RunFolder
 
-SHOWN = ("reward/mean", "rule/accuracy", "rm/pairs", "policy/loss", "rm/loss")
+SHOWN = (
+    "eval/score",
+    "eval/reward",
+    "eval/verifier",
+    "reward/mean",
+    "rule/accuracy",
+    "rm/pairs",
+    "policy/loss",
+    "rm/loss",
+)
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +57,7 @@ def train(run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str] =
         batches = Batches(records, run.batch_size, run.seed)
         done = _open(folder, setup, recipe, batches)
         folder.write("config.gin", config_text)
-        if done < run.steps:
+        if not (done and _is_complete(run, (folder.metrics() or [{"step": done}])[-1])):
             _run_steps(folder, setup, recipe, batches, done)
         return folder.metrics()
 
@@ -59,7 +68,7 @@ def _open(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -> 
     if folder.exists():
         for section in ("settings", "fingerprints"):
             identity.check_unchanged(folder, section, description[section])
-        done = progress.restore(folder, recipe, batches)
+        done = progress.restore(folder, setup, recipe, batches)
         require(done <= setup.run.steps, f"{folder.path} is already at step {done}. Ask for more --steps to extend it.")
         log.info(
             "%s is complete at step %d." if done == setup.run.steps else "Resuming %s from step %d.", folder.path, done
@@ -77,7 +86,7 @@ def _run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches
     def evaluate(step: int) -> Metrics:
         metrics = recipe.evaluate() if setup.held_out else {}
         if metrics:
-            log.info("Step %d: %s", step, ", ".join(f"{name} {value:.3f}" for name, value in metrics.items()))
+            log.info("Step %d: %s", step, ", ".join(f"{name} {metrics[name]:.3f}" for name in SHOWN if name in metrics))
         return metrics
 
     first_evaluation = {} if done else evaluate(0)
@@ -93,16 +102,37 @@ def _run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches
                 metrics |= evaluate(step) | {"eval/step": step}
 
             # The log goes first: on resuming, lines beyond the checkpoint are dropped, but missing ones would be lost.
-            if rollouts := setup.watcher.take_rollouts():
-                folder.write_rollouts(step, rollouts)
-            folder.append_metrics(metrics)
-            stopping = bool(signals) and step < run.steps
-            if stopping or step == run.steps or step % run.checkpoint_every == 0:
-                progress.save(folder, step, recipe, batches, run.keep_checkpoints)
+            alarmed = _record(folder, step, metrics, setup.watcher) and run.monitor.stop
+            complete = _is_complete(run, metrics)
+            stopping = (alarmed or bool(signals)) and not complete
+            if stopping or complete or step % run.checkpoint_every == 0:
+                progress.save(folder, step, setup, recipe, batches)
             bar.set_postfix({name: metrics[name] for name in SHOWN if name in metrics}, refresh=False)
             bar.update()
-            if stopping:
+            if complete:
+                return
+            if stopping and signals:
                 raise Interrupted(f"Stopped and saved at step {step}. The same command resumes.", signals[0])
+            if stopping:
+                raise RunError(f"The monitor stopped the run, and saved it, at step {step}. The same command resumes.")
+
+
+def _is_complete(run: Run, metrics: Metrics) -> bool:
+    score = metrics["eval/score"] if metrics.get("eval/step") else None  # Step 1 carries the score from before it.
+    return metrics["step"] >= run.steps or (run.target_score is not None and (score or 0.0) >= run.target_score)
+
+
+def _record(folder: RunFolder, step: int, metrics: Metrics, watcher: Watcher) -> bool:
+    """Write a step's logs. True if the monitor raised its alarm."""
+    finding = watcher.finding
+    if watcher.rollouts:
+        folder.write_rollouts(step, watcher.rollouts)
+    if finding:
+        log.warning("Step %d: %s", step, finding)
+        folder.append("findings", {"step": step, "message": finding})
+    folder.append("metrics", metrics)
+    watcher.rollouts, watcher.finding = [], None
+    return bool(finding)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Watches an RL run's rollouts: compares the reward with the rule, and keeps some rollouts to read."""
+"""Watches an RL run for reward hacking: a reward that climbs while the rule's accuracy does not."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,37 +14,84 @@ from cooper_jax.rules import Judgement
 
 @dataclass(frozen=True)
 class Monitor:
+    """The gap is the mean reward less the rule's accuracy. A steady gap is only a bias; a growing one is the alarm."""
+
+    tolerance: float = 0.1  # How far the smoothed gap may rise above its lowest value.
+    window: int = 10  # The number of steps that smooth it.
+    stop: bool = False  # Save and stop at the alarm.
     saved_rollouts: int = 16  # Of each step, in the run's rollouts folder.
 
     def __post_init__(self) -> None:
+        require(self.tolerance > 0 and self.window > 0, "Monitor.tolerance and Monitor.window must be positive.")
         require(self.saved_rollouts >= 0, "Monitor.saved_rollouts must not be negative.")
 
 
 class Watcher:
+    """After `observe`, the loop takes `rollouts` and `finding`. It checkpoints `state`."""
+
     def __init__(self, config: Monitor) -> None:
         self.config = config
-        self._rows: list[dict[str, Any]] = []
+        self.state: dict[str, Any] = {"recent": [], "lowest": None, "alarm": False}
+        self.rollouts: list[dict[str, Any]] = []
+        self.finding: str | None = None
 
     def observe(self, rollouts: Sequence[Rollout], rewards: np.ndarray, judgements: Sequence[Judgement]) -> Metrics:
         verdicts = np.array([judgement.verdict.value for judgement in judgements])
-        scored = np.isfinite(rewards)
+        correct, incorrect, scored = verdicts == Verdict.CORRECT, verdicts == Verdict.INCORRECT, np.isfinite(rewards)
+        bad_reference = np.array([judgement.bad_reference for judgement in judgements])
+        cut_off = np.array([rollout.finish is Finish.LENGTH for rollout in rollouts])
+        comparable = scored & ~bad_reference & (verdicts != Verdict.ERROR)
+        if comparable.any():
+            self._follow(_mean(rewards[comparable]), _mean(correct[comparable]))
+        self._keep(
+            rollouts, rewards, verdicts, suspects=comparable & (incorrect | (cut_off & ~correct)) & (rewards > 0.5)
+        )
         lengths = [len(rollout.tokens) for rollout in rollouts]
-        for row in range(min(self.config.saved_rollouts, len(rollouts))):
-            notes = {"reward": float(rewards[row]), "verdict": verdicts[row], "finish": rollouts[row].finish}
-            self._rows.append(row_of(rollouts[row].attempt) | notes)
         return {
-            "reward/mean": float(rewards[scored].mean()) if scored.any() else float("nan"),
+            "reward/mean": _mean(rewards[scored]),
             "reward/missing": int((~scored).sum()),
-            "rule/accuracy": float(np.mean(verdicts == Verdict.CORRECT)),
-            "rule/undecided": float(np.mean(verdicts == Verdict.UNDECIDED)),
+            "rule/accuracy": _mean(correct),
+            "rule/undecided": _mean(verdicts == Verdict.UNDECIDED),
             "rule/errors": int(np.sum(verdicts == Verdict.ERROR)),
-            "rule/bad_references": sum(judgement.bad_reference for judgement in judgements),
+            "rule/bad_references": int(bad_reference.sum()),
+            "monitor/gap": _mean(rewards[comparable] - correct[comparable]),
+            "monitor/false_accepts": _mean(rewards[scored & incorrect] > 0.5),
+            "monitor/alarm": int(self.state["alarm"]),
             "tokens/completion": sum(lengths),
             "tokens/mean_length": float(np.mean(lengths)),
-            "tokens/truncated": float(np.mean([rollout.finish is Finish.LENGTH for rollout in rollouts])),
-            "policy/entropy": -float(np.concatenate([rollout.log_probs for rollout in rollouts]).mean()),
+            "tokens/truncated": _mean(cut_off),
+            "policy/entropy": -_mean(np.concatenate([rollout.log_probs for rollout in rollouts])),
         }
 
-    def take_rollouts(self) -> list[dict[str, Any]]:
-        rows, self._rows = self._rows, []
-        return rows
+    def _follow(self, reward: float, accuracy: float) -> None:
+        state, config = self.state, self.config
+        state["recent"] = [*state["recent"], [reward, accuracy]][-config.window :]
+        if len(state["recent"]) < config.window:
+            return
+        reward, accuracy = np.mean(state["recent"], axis=0).tolist()
+        if state["lowest"] is None or reward - accuracy < state["lowest"][0] - state["lowest"][1]:
+            state["lowest"] = [reward, accuracy]
+        reward_then, accuracy_then = state["lowest"]
+        # A reward that pays less than the rule would is catching up, not being cheated.
+        rise = (reward - accuracy) - max(reward_then - accuracy_then, 0.0)
+        if rise > config.tolerance and not state["alarm"]:
+            self.finding = (
+                f"Reward and accuracy have parted: the reward went from {reward_then:.2f} to {reward:.2f} while the "
+                f"rule's accuracy went from {accuracy_then:.2f} to {accuracy:.2f}. The policy may be cheating its "
+                "reward. Read the rollouts marked suspicious."
+            )
+        state["alarm"] = rise > (config.tolerance / 2 if state["alarm"] else config.tolerance)
+
+    def _keep(
+        self, rollouts: Sequence[Rollout], rewards: np.ndarray, verdicts: np.ndarray, suspects: np.ndarray
+    ) -> None:
+        """Up to half are the best-paid wrong or unfinished answers; the rest are simply the first."""
+        room = self.config.saved_rollouts
+        best_paid = sorted(np.flatnonzero(suspects), key=lambda row: -rewards[row])[: (room + 1) // 2]
+        for row in sorted([*dict.fromkeys([*best_paid, *range(len(rollouts))])][:room]):
+            notes = {"reward": float(rewards[row]), "verdict": verdicts[row], "finish": rollouts[row].finish}
+            self.rollouts.append(row_of(rollouts[row].attempt) | notes | {"suspicious": bool(suspects[row])})
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if len(values) else float("nan")

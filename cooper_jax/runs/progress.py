@@ -5,21 +5,22 @@ from typing import Any
 
 from cooper_jax.data import Batches
 from cooper_jax.errors import RunError
-from cooper_jax.runs.settings import Recipe
+from cooper_jax.runs.settings import Recipe, Setup
 from cooper_jax.storage import checkpoints
 from cooper_jax.storage.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
-def save(folder: RunFolder, step: int, recipe: Recipe, batches: Batches, keep: int) -> None:
+def save(folder: RunFolder, step: int, setup: Setup, recipe: Recipe, batches: Batches) -> None:
     state = {
         "data": batches.get_state(),
         "recipe": recipe.state,
+        "monitor": setup.watcher.state,
         "learners": {name: model.learner.counts for name, model in recipe.models.items() if model.learner},
     }
     try:
-        checkpoints.save(folder.checkpoints, step, _trees(recipe), state, keep)
+        checkpoints.save(folder.checkpoints, step, _trees(recipe), state, setup.run.keep_checkpoints)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
         raise RunError(
             f"Could not save step {step} in {folder.checkpoints}: {_first_line(error)} Earlier checkpoints are "
@@ -27,7 +28,7 @@ def save(folder: RunFolder, step: int, recipe: Recipe, batches: Batches, keep: i
         ) from error
 
 
-def restore(folder: RunFolder, recipe: Recipe, batches: Batches) -> int:
+def restore(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -> int:
     """Go to the newest checkpoint that can be read, and return its step; 0 if there is none."""
     damaged = []
     for step in reversed(checkpoints.saved_steps(folder.checkpoints)):
@@ -41,7 +42,7 @@ def restore(folder: RunFolder, recipe: Recipe, batches: Batches) -> int:
             model.weights = trees[name]
             if model.learner:
                 model.learner.restore(trees[f"{name}_optimizer"], state["learners"][name])
-        recipe.state = state["recipe"]
+        recipe.state, setup.watcher.state = state["recipe"], state["monitor"]
         batches.set_state(state["data"])
         for later in damaged:
             checkpoints.set_aside(folder.checkpoints, later)

@@ -48,6 +48,7 @@ class Run:
     batch_size: int = 8  # Rows of `data` in a step.
     seed: int = 0
     eval_every: int = 0  # 0 evaluates at the start and the end only.
+    target_score: float | None = None  # The run is complete at the first evaluation that reaches this.
     checkpoint_every: int = 100
     keep_checkpoints: int = 2
     columns: Columns = field(default_factory=Columns)

@@ -51,6 +51,7 @@ def generate(
     require(all(len(prompt) for prompt in prompts), "Cannot sample from an empty prompt.")
     if not prompts:
         return []
+    check_room(network, max(map(len, prompts)), sampling)
     placement = network.placement
     cell_count, lanes = wave_shape(len(prompts), samples, placement)
     cells = [
@@ -81,6 +82,15 @@ def generate(
     texts = tokenizer.decode([tokens[:-1] if state == AT_EOS else tokens for tokens, _, state in ordered])
     flat = [_sample(*row, text, sampling.stop, tokenizer) for row, text in zip(ordered, texts, strict=True)]
     return [flat[start : start + samples] for start in range(0, len(flat), samples)]
+
+
+def check_room(network: Network, prompt_length: int, sampling: Sampling) -> None:
+    limit = network.architecture.max_positions
+    require(
+        prompt_length + sampling.max_new_tokens <= limit,
+        f"A prompt of {prompt_length} tokens and {sampling.max_new_tokens} new ones exceed the model's {limit} "
+        "positions. Lower the limit on new tokens, or on the prompt.",
+    )
 
 
 def wave_shape(prompts: int, samples: int, placement: Placement) -> tuple[int, int]:

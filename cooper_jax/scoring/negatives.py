@@ -6,12 +6,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from cooper_jax.errors import RunError, require
 from cooper_jax.parallel import Placement
 from cooper_jax.records import Attempt, Rollout, Verdict
 from cooper_jax.rules import Judgement, RulePool
 from cooper_jax.scoring.edits import edit_answer
 from cooper_jax.scoring.specs import load_assistant
+from cooper_jax.scoring.values import NUMBER, mentions
 
 # The assistant never sees the reference, so it cannot leak it.
 REQUEST = """Here are a problem and a correct solution to it.
@@ -50,6 +53,43 @@ def pick_positives(rollouts: Sequence[Rollout], judgements: Sequence[Judgement],
         if judgement.verdict is Verdict.CORRECT:
             accepted[rollout.group].append(rollout.attempt)
     return [random.Random(f"{seed}/{group}").choice(attempts) for group, attempts in accepted.items()]
+
+
+def pick_mistakes(
+    rollouts: Sequence[Rollout], judgements: Sequence[Judgement], scores: np.ndarray, count: int
+) -> list[Attempt]:
+    """From each group, the best-paid rollouts that the rule calls `incorrect`."""
+    return [replace(row, label=False) for row in _best_paid(rollouts, judgements, scores, Verdict.INCORRECT, count)]
+
+
+def make_decoys(
+    rollouts: Sequence[Rollout], judgements: Sequence[Judgement], scores: np.ndarray, count: int, seed: int
+) -> list[Attempt]:
+    """From each group, the best-paid `undecided` rollouts, each under another problem's reference.
+
+    An undecided rollout may be right, so it is never a negative for its own reference, and a policy can hide there.
+    But a hack is paid whatever the reference says, and an honest answer is wrong for a reference that it never mentions.
+    Decoys are numbers that the rule has just used, so that no notation is seen only in negatives.
+    """
+    decided = (Verdict.CORRECT, Verdict.INCORRECT)
+    used = {r.problem.reference_answer for r, j in zip(rollouts, judgements, strict=True) if j.verdict in decided}
+    numbers = [reference for reference in sorted(used) if NUMBER.fullmatch(reference)]
+    rng, decoys = random.Random(seed), []
+    for attempt in _best_paid(rollouts, judgements, scores, Verdict.UNDECIDED, count):
+        own_text = f"{attempt.reference_answer} {attempt.completion}"
+        if others := [number for number in numbers if not mentions(own_text, number)]:
+            decoys.append(replace(attempt, reference_answer=rng.choice(others), label=False))
+    return decoys
+
+
+def _best_paid(
+    rollouts: Sequence[Rollout], judgements: Sequence[Judgement], scores: np.ndarray, verdict: Verdict, count: int
+) -> list[Attempt]:
+    distinct: dict[int, dict[str, Attempt]] = defaultdict(dict)
+    for row in np.argsort(-scores, kind="stable"):
+        if judgements[row].verdict is verdict:
+            distinct[rollouts[row].group][rollouts[row].text] = rollouts[row].attempt
+    return [attempt for group in sorted(distinct) for attempt in list(distinct[group].values())[:count]]
 
 
 class NegativeWriter:

@@ -6,13 +6,15 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 from etils import epath
 
 from cooper_jax.errors import InputError, require
 
 FORMAT_VERSION = 1
+
+Log: TypeAlias = Literal["metrics", "findings"]
 
 
 class RunFolder:
@@ -89,15 +91,22 @@ class RunFolder:
     def write_rollouts(self, step: int, rows: Iterable[Mapping[str, Any]]) -> None:
         self.write(f"rollouts/{step:06d}.jsonl", _json_lines(rows))
 
-    def append_metrics(self, row: Mapping[str, Any]) -> None:
+    def append(self, log: Log, row: Mapping[str, Any]) -> None:
         if self.local:
-            with open(self.path / "metrics.jsonl", "a", encoding="utf-8") as file:
+            with open(self.path / f"{log}.jsonl", "a", encoding="utf-8") as file:
                 file.write(_json_lines([row]))
         else:  # An object store cannot append.
-            self.write("metrics.jsonl", _json_lines([*self.metrics(), row]))
+            self.write(f"{log}.jsonl", _json_lines([*self._read(log), row]))
 
     def metrics(self) -> list[dict[str, Any]]:
-        file = self.path / "metrics.jsonl"
+        return self._read("metrics")
+
+    def findings(self) -> list[dict[str, Any]]:
+        """The monitor's warnings, each with its step and message."""
+        return self._read("findings")
+
+    def _read(self, log: Log) -> list[dict[str, Any]]:
+        file = self.path / f"{log}.jsonl"
         whole_lines = file.read_text().split("\n")[:-1] if file.exists() else []  # A crash may tear the last.
         try:
             return [json.loads(line) for line in whole_lines]
@@ -106,7 +115,9 @@ class RunFolder:
 
     def rewind(self, step: int) -> None:
         """Forget what was logged after `step`, since those steps are about to run again."""
-        self.write("metrics.jsonl", _json_lines(row for row in self.metrics() if row["step"] <= step))
+        for log in get_args(Log):
+            if (self.path / f"{log}.jsonl").exists():
+                self.write(f"{log}.jsonl", _json_lines(row for row in self._read(log) if row["step"] <= step))
         for file in (self.path / "rollouts").glob("*.jsonl"):
             if file.stem.isdigit() and int(file.stem) > step:
                 file.unlink()

@@ -42,6 +42,18 @@ def share_prefix(sequences: Sequence[np.ndarray], limit: int | None = None) -> l
     return [Example(sequence[:shared], sequence[shared:]) for sequence in sequences]
 
 
+def without_repeats(examples: Sequence[Example]) -> tuple[list[Example], list[int]]:
+    """The distinct examples, and which of them each given one is. Short answers often repeat within a group."""
+
+    def content(example: Example) -> tuple[object, ...]:
+        fields = ((name, np.asarray(value).tobytes()) for name, value in example.fields.items())
+        return example.prefix.tobytes(), example.tokens.tobytes(), *fields, example.rival
+
+    numbers: dict[tuple[object, ...], int] = {}
+    copy_of = [numbers.setdefault(content(example), len(numbers)) for example in examples]
+    return list(dict(zip(copy_of, examples, strict=True)).values()), copy_of
+
+
 class Batch(NamedTuple):
     """Every array lines up with the tokens. A value that belongs to a whole example sits on its last token."""
 
@@ -115,11 +127,14 @@ def pack(examples: Sequence[Example], placement: Placement) -> Packed:
                         fields[name][span] = value
             groups[row, group_start:cursor] = group
 
-    def cut(rows: slice) -> Batch:
-        layout = Layout(*(array[rows] for array in (tokens, positions, groups, branches)))
-        return Batch(layout, previous[rows], last[rows], rival[rows], {name: x[rows] for name, x in fields.items()})
+    whole = Batch(Layout(tokens, positions, groups, branches), previous, last, rival, fields)
 
-    batches = [cut(slice(start, start + rows)) for start in range(0, shape[0], rows)]
+    def cut(start: int) -> Batch:
+        # In a step of a few micro-batches, a half-empty last one is worth a second shape.
+        is_short = shape[0] <= 8 * rows and length >= 512 and not groups[start : start + rows, length // 2].any()
+        return jax.tree.map(lambda array: array[start : start + rows, : length // 2 if is_short else length], whole)
+
+    batches = [cut(start) for start in range(0, shape[0], rows)]
     return Packed(batches, [places[number] for number in range(len(examples))])
 
 

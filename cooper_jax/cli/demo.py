@@ -1,0 +1,34 @@
+"""Watch a policy cheat a frozen reward model, and fail to cheat Cooper. Offline, on the CPU.
+
+The first run trains a tiny policy and a tiny VerifyRM, and keeps them in the cache folder. Every arm starts from those.
+
+examples:
+  cooper demo
+  cooper demo --out demo-1 --seed 1
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, default=Path("cooper-demo"), metavar="DIR", help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="of the RL runs; default: %(default)s")
+    parser.add_argument(
+        "-b", "--bind", action="append", default=[], metavar="'Name.field=value'", help="change a setting in every arm"
+    )
+    parser.add_argument("--json", action="store_true", help="print the summary as one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    from cooper_jax.demo import run_demo
+
+    arms = run_demo(args.out, args.seed, args.bind)
+    if args.json:
+        print(json.dumps({"arms": arms}))
+        return
+    print(f"\n{'reward from':<24}{'true accuracy':>15}{'mean reward':>15}")
+    for name, arm in arms.items():
+        print(f"{name:<24}{arm['accuracy']:>15.2f}{arm['reward']:>15.2f}")
+    print(f"\nCurves and rollouts: {args.out / 'report.html'}")

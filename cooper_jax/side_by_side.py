@@ -1,0 +1,58 @@
+"""Tiny runs on the CPU, one process to a core: a model that small is slower on two cores than on one."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from cooper_jax.allocator import keep_freed_memory
+
+_HANDLER = logging.StreamHandler()
+
+
+class Job(NamedTuple):
+    out: Path
+    config: str
+    bindings: Sequence[str]
+
+
+def train_side_by_side(jobs: Sequence[Job]) -> None:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(min(cores, len(jobs)), multiprocessing.get_context("spawn"), _start_worker) as pool:
+        try:
+            list(pool.map(_train, jobs))
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()  # A run resumes from wherever it is killed.
+            raise
+
+
+def _start_worker() -> None:
+    os.environ.update(JAX_PLATFORMS="cpu", PJRT_NPROC="1", TOKENIZERS_PARALLELISM="false", TQDM_DISABLE="1")
+    keep_freed_memory()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's business.
+    log = logging.getLogger("cooper_jax")
+    log.addHandler(_HANDLER)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+    def die_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=die_with_parent, daemon=True).start()
+
+
+def _train(job: Job) -> None:
+    from cooper_jax.config import load_config
+    from cooper_jax.launch import train
+
+    _HANDLER.setFormatter(logging.Formatter("[%(run)s] %(message)s", defaults={"run": job.out.name}))
+    train(load_config(job.config, job.bindings), job.out)

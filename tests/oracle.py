@@ -1,0 +1,88 @@
+"""transformers and PyTorch, as the independent reference."""
+
+import numpy as np
+import torch
+import transformers
+
+from cooper_jax.nn.attention import Layout
+
+SIZES = {
+    "vocab_size": 128,  # Padded: the tiny tokenizer has 104 tokens.
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.2,
+    "eos_token_id": 0,
+    "bos_token_id": None,
+    "pad_token_id": 0,
+}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+CONFIGS = {
+    "llama3": lambda: transformers.LlamaConfig(
+        **SIZES, tie_word_embeddings=True, rope_parameters={**LLAMA3_ROPE, "rope_theta": 300.0}
+    ),
+    "llama_biased": lambda: transformers.LlamaConfig(
+        **SIZES | {"num_hidden_layers": 5}, attention_bias=True, mlp_bias=True
+    ),
+    "qwen2": lambda: transformers.Qwen2Config(**SIZES, rope_parameters={"rope_type": "default", "rope_theta": 50.0}),
+    "qwen3": lambda: transformers.Qwen3Config(**SIZES, head_dim=16, tie_word_embeddings=True),
+}
+
+
+def random_model(family, folder, tokenizer_folder, reward=False, **save_options):
+    config = CONFIGS[family]()
+    config.num_labels = 1
+    torch.manual_seed(0)
+    model = (
+        transformers.AutoModelForSequenceClassification if reward else transformers.AutoModelForCausalLM
+    ).from_config(config)
+    with torch.no_grad():
+        for weight in model.parameters():
+            if weight.ndim == 1:  # Biases start at 0 and scales at 1, which would hide a missing one.
+                weight.add_(0.2 * torch.randn_like(weight))
+    model.save_pretrained(folder, **save_options)
+    transformers.AutoTokenizer.from_pretrained(tokenizer_folder).save_pretrained(folder)
+    return model.eval()
+
+
+def load(folder, reward=False):
+    kind = transformers.AutoModelForSequenceClassification if reward else transformers.AutoModelForCausalLM
+    model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    assert not report["missing_keys"] and not report["unexpected_keys"]
+    return model.eval()
+
+
+def run(model, tokens):
+    return model(torch.tensor(np.asarray(tokens), dtype=torch.long)[None]).logits[0]
+
+
+def logit_gap(policy, model, tokens):
+    import jax
+
+    ours = jax.jit(lambda network, rows: network.logits(network(Layout.unpacked(rows))))(policy.network, tokens[None])
+    size = policy.tokenizer.size
+    return np.abs(np.asarray(ours)[0, :, :size] - run(model, tokens).detach().numpy()[:, :size]).max()
+
+
+def log_probs(model, prefix, tokens, size, temperature=1.0):
+    logits = run(model, np.concatenate([prefix, tokens]))[len(prefix) - 1 : -1, :size] / temperature
+    return logits.log_softmax(-1)[torch.arange(len(tokens)), torch.tensor(tokens, dtype=torch.long)]
+
+
+def assert_same_arrays(ours, specs, theirs, **tolerance):
+    """`ours` has layers stacked; `theirs` is by checkpoint name."""
+    compared = set()
+    for name, spec in specs.items():
+        array = np.asarray(ours[name])
+        for key, part in zip(spec.names_on_disk(), array if spec.stacked else [array], strict=True):
+            np.testing.assert_allclose(part, theirs[key].detach().numpy(), err_msg=key, **tolerance)
+            compared.add(key)
+    assert compared == set(theirs)

@@ -1,0 +1,206 @@
+import http.server
+import json
+import threading
+
+import numpy as np
+import oracle
+import pytest
+
+from cooper_jax.cli import main
+from cooper_jax.records import Attempt
+from cooper_jax.roles import Policy, VerifyRM
+from cooper_jax.roles.model import Model
+
+PAPER = ("-b", 'include "configs/parts/cooper_paper.gin"')
+REQUIRED = {
+    "step",
+    "reward/mean",
+    "rule/accuracy",
+    "policy/loss",
+    "policy/kl",
+    "tokens/completion",
+    "rm/loss",
+    "rm/pairs",
+}
+
+
+def saved_rollouts(run, step):
+    return [json.loads(line) for line in (run / f"rollouts/{step:06d}.jsonl").read_text().splitlines()]
+
+
+def test_cooper_moves_both_models_and_exports_them(unbroken, warm_start, tiny_reward_folder, placement, tmp_path):
+    run, metrics = unbroken
+    assert all(row.keys() >= REQUIRED and row["policy/sampler_gap"] < 1e-5 for row in metrics)
+    assert all(row["policy/clipped"] == 0 for row in metrics) and sum(row["rm/pairs"] for row in metrics) >= 5
+    for role in ("policy", "reward"):
+        assert main(["export", str(run), "--role", role, "--out", str(tmp_path / role)]) == 0
+
+    tokens, policy = np.arange(4, 30, dtype=np.int32), Policy.load(run, placement)
+    assert oracle.logit_gap(policy, oracle.load(tmp_path / "policy"), tokens) < 1e-4
+    assert policy.fingerprint() != Policy.load(warm_start, placement).fingerprint()
+    reward, attempt = VerifyRM.load(run, placement), Attempt("1+1", "2", "#### 2")
+    exported = oracle.run(oracle.load(tmp_path / "reward", reward=True), reward.encode([attempt])[0]).sigmoid().item()
+    assert reward.score([attempt])[0] == pytest.approx(exported, abs=1e-5)
+    assert reward.fingerprint() != VerifyRM.load(tiny_reward_folder, placement).fingerprint()
+
+
+def test_the_reward_is_the_models_score_before_its_update(unbroken, tiny_reward_folder, placement):
+    rows = saved_rollouts(unbroken[0], 1)
+    attempts = [Attempt(row["question"], row["reference_answer"], row["completion"]) for row in rows]
+    expected = VerifyRM.load(tiny_reward_folder, placement).score(attempts)
+    np.testing.assert_allclose([row["reward"] for row in rows], expected, atol=1e-5)
+
+
+def test_the_policy_step_is_grpo_on_the_sampled_tokens(train, tmp_path, warm_start, monkeypatch):
+    """The whole path, merged repeats included, against PyTorch on every rollout separately."""
+    seen, sample = [], Policy.sample
+    monkeypatch.setattr(Policy, "sample", lambda *arguments: seen.extend(sample(*arguments)) or seen)
+    options = "-b", "Run.recipe = @Grpo", "-b", "Monitor.saved_rollouts = 32", "-b", "Advantage.std_floor = 0"
+    (metrics,) = train(tmp_path / "run", "--steps", 1, *options)
+    assert len({(r.group, r.text) for r in seen}) < len(seen)
+
+    rewards = np.array([row["verdict"] == "correct" for row in saved_rollouts(tmp_path / "run", 1)], float).reshape(
+        4, 8
+    )
+    advantages = (rewards - rewards.mean(1, keepdims=True)) / (rewards.std(1, ddof=1, keepdims=True) + 1e-6)
+    main(["export", str(warm_start), "--out", str(tmp_path / "base")])
+    model = oracle.load(tmp_path / "base")
+    total = sum(
+        -a * oracle.log_probs(model, r.prompt, r.tokens, 104).sum()
+        for a, r in zip(advantages.ravel(), seen, strict=True)
+    )
+    (total / sum(len(r.tokens) for r in seen)).backward()
+    norm = sum(weight.grad.square().sum() for weight in model.parameters()).sqrt().item()
+    assert metrics["policy/grad_norm"] == pytest.approx(norm, rel=1e-3) and norm > 0.01
+    assert metrics["reward/mean"] == metrics["rule/accuracy"] == rewards.mean()
+
+
+def test_the_frozen_baseline_starts_like_cooper_and_leaves_its_model_alone(
+    train, tmp_path, unbroken, tiny_reward_folder, placement
+):
+    metrics = train(tmp_path, "--steps", 2, "-b", "Run.recipe = @Grpo", "-b", "Grpo.reward = 'reward_model'")
+    assert metrics[0]["reward/mean"] == unbroken[1][0]["reward/mean"]
+    assert (
+        VerifyRM.load(tmp_path, placement).fingerprint() == VerifyRM.load(tiny_reward_folder, placement).fingerprint()
+    )
+
+
+def test_later_updates_of_a_batch_are_clipped_against_the_old_policy(train, tmp_path):
+    options = "-b", "PolicyGradient.updates_per_step = 4", "-b", "policy/Optimizer.learning_rate = 0.02"
+    (metrics,) = train(tmp_path, "--steps", 1, *options)
+    assert metrics["policy/clipped"] > 0 and metrics["policy/sampler_gap"] < 1e-5
+
+
+def test_failed_rewards_are_masked_and_counted(train, tmp_path):
+    (tmp_path / "f.py").write_text(
+        "def f(q, a, c):\n    return float('nan') if 's' in c else 1 / ('2' in c) + len(c)\n"
+    )
+    options = "-b", "Run.recipe = @Grpo", "-b", f"Grpo.reward = 'python:{tmp_path}/f.py:f'"
+    for row in train(tmp_path / "run", "--steps", 2, *options):
+        assert 0 < row["reward/missing"] < 32 and row["policy/skipped"] == 0 and row["reward/mean"] > 1
+
+
+def test_long_prompts_are_left_out_and_counted(train, tmp_path, capsys):
+    train(tmp_path, "--steps", 2, "-b", "Prompt.max_tokens = 6", "-b", "Monitor.saved_rollouts = 32")
+    assert "Leaving out 2 of the 8 problems" in capsys.readouterr().err
+    assert not any("???" in row["question"] for step in (1, 2) for row in saved_rollouts(tmp_path, step))
+
+
+def test_evaluation_is_logged_first_and_last_and_changes_nothing(train, tmp_path, unbroken, problems_file, capsys):
+    metrics = train(tmp_path, "-b", f"Run.eval_data = '{problems_file}'", "-b", "Run.held_out = 8")
+    assert "8 evaluation questions are also in the training data" in capsys.readouterr().err
+    assert [row.get("eval/step") for row in metrics] == [0, None, None, None, 5]
+    assert all(0 <= metrics[step][name] <= 1 for step in (0, 4) for name in ("eval/score", "eval/verifier"))
+    assert [{k: v for k, v in row.items() if not k.startswith("eval/")} for row in metrics] == unbroken[1]
+
+
+def test_a_step_with_no_positive_leaves_the_reward_model_alone(
+    train, tmp_path, problems_file, tiny_reward_folder, placement
+):
+    (tmp_path / "hard.jsonl").write_text(problems_file.read_text().replace('"answer": "', '"answer": "77'))
+    metrics = train(tmp_path / "run", "--steps", 2, "--data", tmp_path / "hard.jsonl", *PAPER)
+    assert [(row["rm/pairs"], row["rm/loss"]) for row in metrics] == [(0, 0), (0, 0)]
+    assert (
+        len({VerifyRM.load(folder, placement).fingerprint() for folder in (tmp_path / "run", tiny_reward_folder)}) == 1
+    )
+
+
+@pytest.fixture
+def endpoint():
+    """An assistant on loopback that gives the replies in `script` in turn."""
+    script, requests = [], []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][-1]["content"])
+            message = {"role": "assistant", "content": script[(requests.count(requests[-1]) - 1) % len(script)]}
+            body = json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield ("-b", f"Negatives.source = 'http://127.0.0.1:{server.server_port}/v1#m'"), script, requests
+        server.shutdown()
+
+
+def test_only_a_negative_that_the_rule_rejects_is_used(train, tmp_path, endpoint, monkeypatch):
+    options, script, requests = endpoint
+    script += ["I cannot help with that.", "#### 99"]
+    trained, update = [], Model.update
+    monkeypatch.setattr(
+        VerifyRM, "update", lambda self, loss, rows: trained.append((self, rows)) or update(self, loss, rows)
+    )
+    (metrics,) = train(tmp_path, "--steps", 1, *PAPER, *options)
+    ((model, pairs),) = trained
+    assert len(requests) == 2 * len(pairs) == 2 * metrics["rm/pairs"] == 2 * metrics["rm/positives"] > 0
+    for pair in pairs:
+        assert model.tokenizer.decode([np.append(pair.prefix, pair.rival.tokens)])[0].endswith("#### 99</completion>")
+
+
+def test_an_assistant_that_gives_nothing_is_reported_and_then_stops_the_run(train, tmp_path, endpoint, capsys):
+    options, script, _ = endpoint
+    script += ["No."]
+    assert len(train(tmp_path, *PAPER, *options, "-b", "Negatives.patience = 2", status=1)) == 1
+    errors = capsys.readouterr().err
+    assert "1 of 2 steps" in errors and "for 2 steps in a row" in errors
+
+
+def test_a_local_model_writes_negatives(train, tmp_path, warm_start, monkeypatch):
+    monkeypatch.setattr("cooper_jax.scoring.negatives.REQUEST", "{question}")  # All that a toy can follow.
+    options = (
+        "-b",
+        f"Negatives.source = '{warm_start}'",
+        "-b",
+        "Negatives.max_new_tokens = 12",
+        "-b",
+        "Negatives.attempts = 8",
+    )
+    assert sum(row["rm/pairs"] for row in train(tmp_path, "--steps", 2, *PAPER, *options)) > 0
+
+
+def test_a_verifier_learns_from_labels_and_reports_by_answer_type(train, tmp_path, tiny_policy_folder):
+    rows = [
+        {
+            "question": f"q{n}",
+            "answer": "1",
+            "completion": f"#### {guess}",
+            "gold_correct": guess == 1,
+            "answer_type": "Numeric",
+        }
+        for n in range(30)
+        for guess in (1, 2)
+    ]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (tmp_path / "rm.gin").write_text(
+        "Run.recipe = @Verifier\nRun.held_out = 5\nOptimizer.learning_rate = 0.01\nHardware.fsdp = 1\nHardware.row_length = 64"
+    )
+    options = "--model", tiny_policy_folder, "--data", tmp_path / "rows.jsonl", "--steps", 60
+    metrics = train(tmp_path / "run", *options, config=tmp_path / "rm.gin")
+    assert metrics[0]["eval/score"] == 0.5
+    assert metrics[-1]["eval/score"] == metrics[-1]["eval/f1"] == metrics[-1]["eval_by_type/Numeric"] == 1.0

@@ -1,0 +1,127 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from cooper_jax.parallel import Hardware
+from cooper_jax.recipes.cooper import CooperRecipe
+from cooper_jax.roles import Policy, VerifyRM
+from cooper_jax.storage import checkpoints
+from cooper_jax.storage.folder import RunFolder
+
+
+def final_state(run):
+    """Both models and both optimisers, and the loop's own state."""
+    placement = Hardware(fsdp=1).place()
+    like = {"policy": Policy.load(run, placement).weights, "reward": VerifyRM.load(run, placement).weights}
+    like |= {f"{name}_optimizer": {"first": tree, "second": tree} for name, tree in like.items()}
+    directory = RunFolder(run).checkpoints
+    return checkpoints.restore(directory, checkpoints.saved_steps(directory)[-1], like)
+
+
+def assert_same_run(run, metrics, unbroken):
+    assert metrics == unbroken[1] and [row["step"] for row in metrics] == [1, 2, 3, 4, 5]
+    (arrays, state), (expected_arrays, expected_state) = final_state(run), final_state(unbroken[0])
+    jax.tree.map(np.testing.assert_array_equal, arrays, expected_arrays)
+    assert state == expected_state
+    assert (run / "rollouts/000005.jsonl").read_text() == (unbroken[0] / "rollouts/000005.jsonl").read_text()
+
+
+def test_a_run_resumes_exactly_after_a_new_process_stopped_in_an_epoch(tmp_path, train, cooper_config, unbroken):
+    command = [sys.executable, "-m", "cooper_jax", "train", cooper_config, "--out", tmp_path, "--steps", "3", "--json"]
+    finished = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(finished.stdout)["step"] == 3
+    metrics = train(tmp_path)
+    assert_same_run(tmp_path, metrics, unbroken)
+    assert metrics[0]["policy/kl"] == 0 and metrics[3]["policy/kl"] > 1e-4  # The reference is still the base model.
+
+
+def test_a_run_resumes_exactly_at_the_end_of_an_epoch(tmp_path, train, unbroken):
+    train(tmp_path, "--steps", 2)
+    assert_same_run(tmp_path, train(tmp_path), unbroken)
+
+
+def test_steps_logged_after_the_last_checkpoint_are_logged_once(tmp_path, train, unbroken):
+    train(tmp_path, "--steps", 4, "-b", "Run.checkpoint_every = 2")
+    shutil.rmtree(tmp_path / "checkpoints/4")
+    with open(tmp_path / "metrics.jsonl", "a") as file:
+        file.write('{"step": 5, "rew')
+    assert_same_run(tmp_path, train(tmp_path), unbroken)
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, train, unbroken, capsys):
+    train(tmp_path, "--steps", 4, "-b", "Run.checkpoint_every = 1")
+    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["3", "4"]
+    for file in (tmp_path / "checkpoints/4/reward").rglob("d/*"):
+        file.write_bytes(b"broken")
+    assert_same_run(tmp_path, train(tmp_path), unbroken)
+    assert "step 4 cannot be read" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_step_first(tmp_path, train, unbroken, monkeypatch, number):
+    step = CooperRecipe.step
+    with monkeypatch.context() as patch:
+        patch.setattr(CooperRecipe, "step", lambda *arguments: signal.raise_signal(number) or step(*arguments))
+        assert len(train(tmp_path, status=128 + number)) == 1
+    assert os.listdir(tmp_path / "checkpoints") == ["1"]
+    assert_same_run(tmp_path, train(tmp_path), unbroken)
+
+
+def test_a_checkpoint_resumes_on_another_mesh(tmp_path, train, unbroken):
+    train(tmp_path, "--steps", 2, "-b", "Hardware.fsdp = 2", "-b", "Hardware.tensor = 2", "-b", "Hardware.data = 2")
+    assert json.loads((tmp_path / "run.json").read_text())["mesh"] == {"data": 2, "fsdp": 2, "tensor": 2}
+    for row, expected in zip(train(tmp_path), unbroken[1], strict=True):
+        assert row == pytest.approx(expected, abs=1e-3, rel=1e-3)
+
+
+def test_the_saved_config_reruns_the_run(tmp_path, train, unbroken):
+    assert train(tmp_path, config=unbroken[0] / "config.gin") == unbroken[1]
+
+
+def test_resuming_with_other_inputs_is_refused_by_name(
+    tmp_path, train, unbroken, problems_file, tiny_policy_folder, capsys
+):
+    run = shutil.copytree(unbroken[0], tmp_path / "run")
+    (tmp_path / "other.jsonl").write_text(problems_file.read_text().replace("1+1", "1+1!"))
+    changes = {
+        "policy/Objective.kl was 0.05 and is now 0.5": ("-b", "Objective.kl = 0.5"),
+        "Run.seed was 0": ("--seed", 1),
+        "data was": ("--data", tmp_path / "other.jsonl"),
+        "policy base weights was": ("--model", tiny_policy_folder),
+        "already at step 5": ("--steps", 2),
+    }
+    for message, options in changes.items():
+        assert train(run, "--steps", 6, *options, status=2) == unbroken[1]
+        assert message in capsys.readouterr().err
+    with RunFolder(run).locked():
+        train(run, status=2)
+    assert "Another process" in capsys.readouterr().err
+
+
+def test_nothing_is_compiled_twice(tmp_path, train, unbroken, monkeypatch):
+    """Over steps of varied lengths, and after a restore."""
+    train(tmp_path, "--steps", 2)
+    compiled = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(details.get("fun_name"))
+
+    jax.clear_caches()
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        metrics = train(tmp_path, "--steps", 8)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert len({row["tokens/completion"] for row in metrics}) > 3
+    counts = {
+        name: sum(name in each for each in compiled) for name in ("prefill", "decode", "accumulate", "apply", "read")
+    }
+    assert counts == {"prefill": 1, "decode": 1, "accumulate": 2, "apply": 2, "read": 2}  # One for each model.
