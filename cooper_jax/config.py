@@ -43,7 +43,6 @@ class _Binding(NamedTuple):
     field: str
     value: Any
     where: str
-    inherited: bool  # From a file that the command line, or the file that chose the recipe, builds upon.
 
     @property
     def name(self) -> str:
@@ -76,11 +75,19 @@ def load_config(config: str, bindings: Sequence[str] = ()) -> Run:
     require(choices, f"{config} does not choose a recipe. Add a line such as Run.recipe = @Cooper.")
     method = _find_method(fields[choices[-1]])
     # Switching to another recipe leaves the first one's settings behind, which is no mistake.
-    switched = choices[-1] if len(choices) > 1 else 0
-    builder = _Builder([b._replace(inherited=n < switched) for n, b in enumerate(fields) if n not in choices])
+    left_behind = {name for number in choices[:-1] for name in _names(_find_method(fields[number]))} - _names(method)
+    builder = _Builder(
+        [b for n, b in enumerate(fields) if n not in choices and not (n < choices[-1] and b.name in left_behind)]
+    )
     run = builder.build(Run, "", recipe=builder.build(method, ""))
     builder.check_all_used()
     return run
+
+
+def _names(method: type) -> set[str]:
+    builder = _Builder([])
+    builder.build(method, "")
+    return builder.known
 
 
 def _read_file(path: Path, parents: tuple[Path, ...]) -> Iterator[_Binding]:
@@ -104,7 +111,7 @@ def _parse(text: str, origin: str, folder: Path, parents: tuple[Path, ...]) -> I
     for statement in statements:
         where = f"{origin}, line {statement.location.line_num}" if parents else origin
         if isinstance(statement, config_parser.BindingStatement):
-            yield _Binding(statement.scope, statement.selector, statement.arg_name, statement.value, where, False)
+            yield _Binding(statement.scope, statement.selector, statement.arg_name, statement.value, where)
         elif isinstance(statement, config_parser.IncludeStatement):
             found = [root / statement.filename for root in (folder, ROOT, ROOT / "configs")]
             require(any(map(Path.is_file, found)), f"{where}: there is no file {statement.filename} to include.")
@@ -173,7 +180,7 @@ class _Builder:
     def check_all_used(self) -> None:
         for binding in self.bindings:
             name = binding.name
-            if name in self.used or binding.inherited:
+            if name in self.used:
                 continue
             require(
                 name in self.known, f"{binding.where}: this recipe has no setting {name}. {suggest(name, self.known)}"

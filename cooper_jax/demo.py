@@ -40,4 +40,5 @@ def run_demo(out: Path, seed: int, bindings: Sequence[str] = ()) -> dict[str, di
 
 def final_figures(run: Path) -> dict[str, float]:
     last = RunFolder(run).metrics()[-1]
+    require("eval/score" in last, f"{run} was not evaluated. Run.held_out must be above 0.")
     return {"accuracy": last["eval/score"], "reward": last["eval/reward"]}

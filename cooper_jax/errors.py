@@ -30,3 +30,8 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     known = sorted(set(choices))
     nearest = difflib.get_close_matches(name, known, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, some of which run to pages."""
+    return str(error).strip().partition("\n")[0][:300]

@@ -47,9 +47,16 @@ def test_verifyrm_then_cooper_then_export(shared_data, tmp_path):
     labelled, problems = shared_data / "gsm8k/example_model_solutions.jsonl", shared_data / "mawps/singleop.jsonl"
     cooper("train", "verifyrm_smollm2_cpu", "--data", labelled, "--steps", 2, "--out", tmp_path / "rm", *short)
     options = "--reward-model", tmp_path / "rm", "--data", problems, "--steps", 2, "--out", tmp_path / "run"
-    cooper("train", "cooper_smollm2_cpu", *options, *short)
+    # After two steps the reward model tells little, so pay its score as it is; cooler samples are more often right.
+    bindings = (
+        "Cooper.threshold = None",
+        "Sampling.temperature = 0.5",
+        "Sampling.max_new_tokens = 16",
+        "Run.batch_size = 3",
+    )
+    cooper("train", "cooper_smollm2_cpu", *options, *short, *(word for each in bindings for word in ("-b", each)))
     metrics = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
-    assert sum(row["rm/pairs"] for row in metrics) > 0 and metrics[-1]["policy/kl"] > 0
+    assert sum(row["rm/pairs"] for row in metrics) > 0 and max(row["policy/grad_norm"] for row in metrics) > 0.01
     assert all(row["policy/sampler_gap"] < 1e-3 for row in metrics)
 
     placement = Hardware(fsdp=1).place()

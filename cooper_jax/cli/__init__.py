@@ -47,6 +47,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, RunError) as error:
         print(f"cooper: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except OSError as error:  # A full disk, or a folder that cannot be written.
+        print(f"cooper: {error}", file=sys.stderr)
+        return 2 if isinstance(error, PermissionError | FileNotFoundError | NotADirectoryError) else 1
     except Interrupted as stop:
         print(f"cooper: {stop}", file=sys.stderr)
         return 128 + stop.signal

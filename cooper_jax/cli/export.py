@@ -26,3 +26,8 @@ def run(args: argparse.Namespace) -> None:
     model = Policy.load(args.folder, placement) if args.role == "policy" else VerifyRM.load(args.folder, placement)
     model.export(args.out)
     print(f"Wrote {args.out}.")
+    if isinstance(model, VerifyRM):
+        print(
+            f"It was trained on inputs of up to {model.input.max_tokens} tokens. cooper_jax shortens longer ones; "
+            "transformers does not, so there the two will differ."
+        )

@@ -36,5 +36,11 @@ def run(args: argparse.Namespace) -> None:
 
     flags = {name: getattr(args, name) for name in ("model", "reward_model", "data", "steps", "seed")}
     given = {name: value for name, value in flags.items() if value is not None}
-    metrics = train(dataclasses.replace(load_config(args.config, args.bind), **given), args.out)
+    run = dataclasses.replace(load_config(args.config, args.bind), **given)
+    if args.steps is not None:
+        run = dataclasses.replace(run, target_score=None)
+    if run.eval_data.startswith("generated:") and not run.data.startswith("generated:"):
+        # A tiny config's test set and exact checker say nothing about the user's own data.
+        run = dataclasses.replace(run, eval_data="", evaluation=dataclasses.replace(run.evaluation, checker="rule"))
+    metrics = train(run, args.out)
     print(json.dumps(metrics[-1]) if args.json else f"Trained {len(metrics)} steps in {args.out}.")

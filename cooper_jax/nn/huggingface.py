@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from cooper_jax.errors import InputError, require
+from cooper_jax.errors import InputError, first_line, require
 from cooper_jax.nn.weights import WeightSpec
 
 INDEX = "model.safetensors.index.json"
@@ -30,9 +30,8 @@ def download(name: str, weights: bool) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=patterns))
     except Exception as error:  # The client raises HTTP, OS and validation errors with no common base.
-        cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Model {name!r} is not a folder, and the Hugging Face hub did not supply it ({cause}). "
+            f"Model {name!r} is not a folder, and the Hugging Face hub did not supply it ({first_line(error)}). "
             "Check the spelling; for a gated model, run `hf auth login`."
         ) from error
 
@@ -51,7 +50,7 @@ class WeightFiles:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        names = set(read_json(folder / INDEX)["weight_map"].values()) if (folder / INDEX).exists() else None
+        names = set(read_json(folder / INDEX).get("weight_map", {}).values()) if (folder / INDEX).exists() else None
         require(
             names or (folder / "model.safetensors").exists(),
             f"{folder} has no model.safetensors. Pickled weights are never loaded: save the model as safetensors.",
@@ -63,9 +62,6 @@ class WeightFiles:
             except (OSError, SafetensorError) as error:
                 raise InputError(f"Cannot read {folder / name}: {error}") from error
             self._tensors.update({_canonical(key): file.get_slice(key) for key in file.keys()})  # noqa: SIM118
-
-    def __contains__(self, name: str) -> bool:
-        return name.replace(".N.", ".0.") in self._tensors
 
     def check(self, specs: Mapping[str, WeightSpec], optional: set[str]) -> None:
         """Refuse a checkpoint whose names or shapes differ from its config's. `optional` names may be on one side."""

@@ -1,4 +1,4 @@
-"""Cooper (arXiv 2508.05613): GRPO on a reward model's scores, while examples that the rule confirms train that model."""
+"""Cooper (arXiv 2508.05613): GRPO on a reward model's scores, while examples checked by the rule train that model."""
 
 import random
 from collections.abc import Mapping, Sequence

@@ -1,12 +1,11 @@
 """VerifyRM's own training: binary cross-entropy on labelled completions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from cooper_jax.errors import require
 from cooper_jax.records import Attempt, Metrics
 from cooper_jax.roles import Model, VerifierInput, VerifyRM
 from cooper_jax.runs.settings import Setup, prefixed
@@ -14,18 +13,12 @@ from cooper_jax.scoring.augment import Augmentation, augment
 from cooper_jax.scoring.quality import quality, quality_by_group
 from cooper_jax.training.learner import Optimizer
 from cooper_jax.training.losses import RewardLoss
-from cooper_jax.training.packing import Example
-
-ENDING_TOKENS = 5
 
 
 @dataclass(frozen=True)
 class Verifier:
     reads: ClassVar[Literal["problems", "attempts"]] = "attempts"
 
-    # The weight of a next-token loss on the ending of right completions. It teaches a model that was never pretrained
-    # to copy from the reference, which is the skill that comparing needs. The model's embeddings must be tied.
-    next_token: float = 0.0
     reward_model: Optimizer = field(default_factory=Optimizer)
     input: VerifierInput = field(default_factory=VerifierInput)
     augmentation: Augmentation = field(default_factory=Augmentation)
@@ -40,23 +33,14 @@ class VerifierRecipe:
         self.model = VerifyRM.load(
             setup.run.model, setup.placement, optimizer=config.reward_model, input=config.input, new_head=True
         )
-        require(
-            not config.next_token or self.model.network.architecture.tied_embeddings,
-            "Verifier.next_token needs a model with tied embeddings. Set it to 0.",
-        )
         self.models: Mapping[str, Model] = {"reward": self.model}
         self.state: dict[str, Any] = {}
 
     def step(self, attempts: Sequence[Attempt], seed: int) -> Metrics:
         variants = augment(attempts, self.config.augmentation, self.setup.rule, seed)
         rows = [*attempts, *(variant for row in variants for variant in row)]
-        examples = [self._masked(example) for example in self.model.examples(rows)]
-        update = self.model.update(RewardLoss(pointwise=1.0, next_token=self.config.next_token), examples)
+        update = self.model.update(RewardLoss(pointwise=1.0), self.model.examples(rows))
         return prefixed("rm", update | {"rows": len(rows)})
-
-    def _masked(self, example: Example) -> Example:
-        in_ending = np.arange(len(example.tokens))[::-1] < ENDING_TOKENS
-        return replace(example, fields={**example.fields, "mask": example.fields["label"] * in_ending})
 
     def evaluate(self) -> Metrics:
         held_out = self.setup.held_out

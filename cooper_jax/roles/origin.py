@@ -114,9 +114,7 @@ class Origin:
         from cooper_jax.storage import checkpoints  # Orbax takes a second to import.
 
         assert self._run is not None
-        steps = checkpoints.saved_steps(self._run.checkpoints)
-        require(steps, f"The run {self.source} has no checkpoint yet.")
-        return checkpoints.restore(self._run.checkpoints, steps[-1], {self._role: weights_of(like)})[0][self._role]
+        return checkpoints.restore_newest(self._run.checkpoints, {self._role: weights_of(like)})[1][self._role]
 
     def _optional(self, name: str) -> dict[str, Any]:
         return read_json(self.folder / name) if (self.folder / name).exists() else {}

@@ -1,6 +1,7 @@
 """A language model that writes completions."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from cooper_jax.roles.origin import Origin
 from cooper_jax.sampling import Sample, Sampling, generate
 from cooper_jax.training.learner import Optimizer
 from cooper_jax.training.packing import Batch, Example
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +47,10 @@ class Policy(Model):
         origin = Origin(source, ["policy"])
         require(origin.heads.vocabulary, f"{source} is a reward model, and cannot write text. Name a language model.")
         policy = cls(origin, Heads(), placement, optimizer)
-        policy.prompt = prompt or Prompt(**origin.settings.get("prompt", {}))
+        saved = Prompt(**origin.settings.get("prompt", {}))
+        policy.prompt = prompt or saved
+        if "prompt" in origin.settings and saved.messages("") != policy.prompt.messages(""):
+            log.warning("%s was trained with another prompt, which its cooper.json shows. Using this run's.", source)
         return policy
 
     @property

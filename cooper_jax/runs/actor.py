@@ -43,7 +43,7 @@ class Actor:
         )
         self.config = config
         self.policy = Policy.load(run.model, setup.placement, optimizer=config.optimizer, prompt=run.prompt)
-        check_room(self.policy.network, 1, config.sampling)
+        check_room(self.policy.network, config.sampling)
         # A resumed run starts from the base weights too, and restores only the policy, so this needs no checkpoint.
         self.reference = Policy.load(run.model, setup.placement) if config.objective.kl else None
 

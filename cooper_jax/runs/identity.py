@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import json
 import platform
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,6 +20,8 @@ PACKAGES = ("cooper_jax", "jax", "flax", "optax", "orbax-checkpoint", "grain", "
 
 # Fields of Run that a resumed run may change. Files and models may move: their fingerprints must match instead.
 FREE = {"steps", "target_score", "eval_every", "checkpoint_every", "keep_checkpoints", "hardware", "rule", "monitor"}
+# How an assistant is reached may change too, so that a run can go on after its server has moved.
+FREE_ELSEWHERE = ("Negatives.source", "Negatives.patience")
 FINGERPRINTED = {"model", "reward_model", "data", "eval_data", "columns"}
 
 
@@ -56,7 +59,9 @@ def deciding_settings(run: Run) -> dict[str, Any]:
     settings = {
         name: _public(value)
         for name, value in bindings(run)
-        if name.removeprefix("Run.") not in ignored and name.partition(".")[0] not in owners
+        if name.removeprefix("Run.") not in ignored
+        and name.partition(".")[0] not in owners
+        and not name.endswith(FREE_ELSEWHERE)
     }
     return json.loads(json.dumps({"Run.recipe": recipe_name(run), **settings}))
 
@@ -105,7 +110,8 @@ def _public(value: Any) -> Any:
     """A setting without any credentials that an address in it carries."""
     if isinstance(value, Mapping):
         return {_public(key): item for key, item in value.items()}
-    return without_secrets(value) if isinstance(value, str) else value
+    is_address = isinstance(value, str) and re.match(r"([\w-]+:)*https?://", value, re.I) and "{question}" not in value
+    return without_secrets(value) if is_address else value
 
 
 def _version(package: str) -> str:

@@ -43,7 +43,7 @@ def train(run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str] =
     """Run a recipe in `out`, or resume it there. `resolve` turns the names of its models into loadable ones."""
     folder = RunFolder(out)
     folder.check_usable()
-    if folder.exists():
+    if progress.has_checkpoint(folder):
         identity.check_unchanged(folder, "settings", identity.deciding_settings(run))
     placement = run.hardware.place()
     config_text = identity.as_gin(run)
@@ -65,7 +65,7 @@ def train(run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str] =
 def _open(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -> int:
     """Make the folder agree with the recipe, and return the number of steps already taken."""
     description, done = identity.describe(setup, recipe), 0
-    if folder.exists():
+    if progress.has_checkpoint(folder):  # Without one there is nothing to lose, and a corrected command may start over.
         for section in ("settings", "fingerprints"):
             identity.check_unchanged(folder, section, description[section])
         done = progress.restore(folder, setup, recipe, batches)
@@ -96,8 +96,8 @@ def _run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches
             started = time.perf_counter()
             metrics = {"step": step, **recipe.step(next(batches), derive_seed(run.seed, step))}
             metrics["time/step_s"] = time.perf_counter() - started
-            if step == 1:
-                metrics |= first_evaluation | {"eval/step": 0} if first_evaluation else {}
+            if step == 1 and first_evaluation:  # In a run of one step, the last evaluation takes this line over.
+                metrics |= first_evaluation | {"eval/step": 0, "eval/initial_score": first_evaluation["eval/score"]}
             if setup.held_out and (step == run.steps or (step > 1 and run.eval_every and step % run.eval_every == 0)):
                 metrics |= evaluate(step) | {"eval/step": step}
 

@@ -1,5 +1,6 @@
 """What an RL recipe pays its policy."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 
@@ -10,11 +11,14 @@ from cooper_jax.records import Attempt
 from cooper_jax.roles import Model, VerifyRM
 from cooper_jax.rules import Judgement
 from cooper_jax.runs.settings import Setup
+from cooper_jax.scoring.address import without_secrets
 from cooper_jax.scoring.scorers import RuleScorer, Scorer, rule_scores
 from cooper_jax.scoring.specs import load_reward
 from cooper_jax.training.learner import Optimizer
 
 REWARD_MODEL = "reward_model"
+
+log = logging.getLogger(__name__)
 
 
 class Reward:
@@ -25,6 +29,11 @@ class Reward:
     ) -> None:
         """With `optimizer`, the reward model is loaded for training."""
         terms = {spec: 1.0} if isinstance(spec, str) else spec
+        require(
+            threshold is None or len(terms) == 1,
+            "A threshold on a sum would let one term, such as format, earn the whole reward. Bind the recipe's "
+            "threshold to None; Advantage.std_floor = 0.3 is the gentler guard against noisy scores.",
+        )
         self.threshold = threshold
         self.model: VerifyRM | None = None
         if optimizer or any(term.rpartition(":")[2] == REWARD_MODEL for term in terms):
@@ -34,6 +43,11 @@ class Reward:
                 "`cooper train verifyrm_smollm2_cpu --data LABELLED --out RUN`.",
             )
             self.model = VerifyRM.load(setup.run.reward_model, setup.placement, optimizer=optimizer)
+        elif setup.run.reward_model:
+            log.warning(
+                'The reward is %s, so the reward model is not used. It is named "reward_model".',
+                list(map(without_secrets, terms)),
+            )
         self.scorer: Scorer = load_reward(
             terms, setup.rule, setup.placement, {REWARD_MODEL: self.model} if self.model else {}
         )

@@ -51,7 +51,7 @@ def generate(
     require(all(len(prompt) for prompt in prompts), "Cannot sample from an empty prompt.")
     if not prompts:
         return []
-    check_room(network, max(map(len, prompts)), sampling)
+    check_room(network, sampling)
     placement = network.placement
     cell_count, lanes = wave_shape(len(prompts), samples, placement)
     cells = [
@@ -84,12 +84,11 @@ def generate(
     return [flat[start : start + samples] for start in range(0, len(flat), samples)]
 
 
-def check_room(network: Network, prompt_length: int, sampling: Sampling) -> None:
+def check_room(network: Network, sampling: Sampling) -> None:
     limit = network.architecture.max_positions
     require(
-        prompt_length + sampling.max_new_tokens <= limit,
-        f"A prompt of {prompt_length} tokens and {sampling.max_new_tokens} new ones exceed the model's {limit} "
-        "positions. Lower the limit on new tokens, or on the prompt.",
+        sampling.max_new_tokens < limit,
+        f"{sampling.max_new_tokens} new tokens do not fit the model's {limit} positions. Lower the limit.",
     )
 
 

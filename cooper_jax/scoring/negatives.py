@@ -68,7 +68,7 @@ def make_decoys(
     """From each group, the best-paid `undecided` rollouts, each under another problem's reference.
 
     An undecided rollout may be right, so it is never a negative for its own reference, and a policy can hide there.
-    But a hack is paid whatever the reference says, and an honest answer is wrong for a reference that it never mentions.
+    But a hack is paid whatever the reference says, and an honest answer is wrong for a reference it never mentions.
     Decoys are numbers that the rule has just used, so that no notation is seen only in negatives.
     """
     decided = (Verdict.CORRECT, Verdict.INCORRECT)

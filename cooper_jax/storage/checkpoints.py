@@ -1,12 +1,17 @@
 """Checkpoints: named trees of arrays and one JSON object, saved together or not at all. The only importer of Orbax."""
 
 import itertools
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
 from etils import epath
+
+from cooper_jax.errors import InputError, first_line, require
+
+log = logging.getLogger(__name__)
 
 
 def saved_steps(directory: epath.Path) -> list[int]:
@@ -34,6 +39,20 @@ def restore(directory: epath.Path, step: int, like: Mapping[str, Any]) -> tuple[
             directory / str(step), ocp.args.Composite(state=ocp.args.JsonRestore(), **items)
         )
     return {name: restored[name] for name in like}, dict(restored["state"])
+
+
+def restore_newest(directory: epath.Path, like: Mapping[str, Any]) -> tuple[int, dict[str, Any], dict[str, Any]]:
+    """`restore` from the newest checkpoint that can be read, with its step first."""
+    steps = saved_steps(directory)
+    require(steps, f"{directory.parent} has no checkpoint yet.")
+    for step in reversed(steps):
+        try:
+            return step, *restore(directory, step, like)
+        except (MemoryError, jax.errors.JaxRuntimeError):  # These say nothing against the checkpoint.
+            raise
+        except Exception as error:  # Orbax raises the base class for unreadable arrays.
+            log.warning("The checkpoint of step %d cannot be read: %s", step, first_line(error))
+    raise InputError(f"No checkpoint in {directory} can be read. If they are damaged, restore them from a copy.")
 
 
 def set_aside(directory: epath.Path, step: int) -> None:

@@ -90,8 +90,8 @@ class Learner:
             log.warning("The gradient is not finite, so this update was skipped.")
         if self.counts["skipped_in_a_row"] >= MAX_SKIPS_IN_A_ROW:
             raise RunError(
-                f"{MAX_SKIPS_IN_A_ROW} gradients in a row were not finite. Lower Optimizer.learning_rate, "
-                "or set Hardware.dtype = 'float32'."
+                f"{MAX_SKIPS_IN_A_ROW} gradients in a row were not finite. Start a new run with a lower "
+                "Optimizer.learning_rate or with Hardware.dtype = 'float32'; --model may name this one."
             )
 
 

@@ -89,15 +89,11 @@ class RewardLoss:
 
     pairwise: float = 0.0  # Cooper's contrastive loss between each example and its rival.
     pointwise: float = 0.0  # Cross-entropy against the label.
-    next_token: float = 0.0  # Language modelling of the unmasked tokens, summed over each example.
 
     def __call__(self, network: Network, batch: Batch) -> Sums:
-        hidden = network(batch.layout)
-        logits, has_rival = network.scalars(hidden), batch.rival >= 0
+        logits, has_rival = network.scalars(network(batch.layout)), batch.rival >= 0
         margins = logits - jnp.take_along_axis(logits, jnp.maximum(batch.rival, 0), axis=1)
         loss = self.pairwise * masked_sum(pairwise_loss(margins), has_rival)
         if self.pointwise:
             loss += self.pointwise * masked_sum(binary_cross_entropy(logits, batch.fields["label"]), batch.is_last)
-        if self.next_token:
-            loss -= self.next_token * masked_sum(batch.log_probs(network, hidden), batch.fields["mask"])
         return Sums(loss, (batch.is_last.sum() - has_rival.sum()).astype(jnp.float32), {})

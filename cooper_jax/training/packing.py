@@ -34,10 +34,10 @@ class Example:
         return sum(len(member.tokens) for member in self.members)
 
 
-def share_prefix(sequences: Sequence[np.ndarray], limit: int | None = None) -> list[Example]:
-    """Whole sequences as examples that compute their common beginning, up to `limit` tokens of it, only once."""
+def share_prefix(sequences: Sequence[np.ndarray]) -> list[Example]:
+    """Whole sequences as examples that compute their common beginning only once."""
     length = min(len(sequence) for sequence in sequences) - 1
-    stacked = np.stack([sequence[: length if limit is None else min(length, limit)] for sequence in sequences])
+    stacked = np.stack([sequence[:length] for sequence in sequences])
     shared = int(np.cumprod((stacked == stacked[0]).all(axis=0)).sum())
     return [Example(sequence[:shared], sequence[shared:]) for sequence in sequences]
 
@@ -66,10 +66,6 @@ class Batch(NamedTuple):
     @property
     def is_last(self) -> Bool[Array, "rows length"]:
         return self.last == jnp.arange(self.last.shape[1])
-
-    def example_sums(self, values: Float[Array, "rows length"]) -> Float[Array, "rows length"]:
-        """Each example's sum, on its last token."""
-        return jax.vmap(lambda row, last: jax.ops.segment_sum(row, last, len(row)))(values, self.last)
 
     def log_probs(self, network: Network, hidden: Array, temperature: float = 1.0) -> Float[Array, "rows length"]:
         """Each token's log-prob given all before it; 0 where it is masked."""

@@ -35,6 +35,8 @@ def nothing_compiles(cooper_config):
         (["--reward-model", ""], "needs a reward model"),
         (["--steps", "0"], "Run.steps must be positive"),
         (["-b", "Sampling.temprature = 1"], "Did you mean Sampling.temperature?"),
+        (["-b", "Sampling.temprature = 1", "-b", "Run.recipe = @Grpo"], "Did you mean Sampling.temperature?"),
+        (["-b", "Cooper.reward = {'reward_model': 1, 'format': 0.5}"], "threshold"),
         (["-b", "Samplng.temperature = 1"], "Did you mean Sampling.temperature?"),
         (["-b", "polcy/Optimizer.learning_rate = 1"], "Did you mean policy/Optimizer.learning_rate?"),
         (["-b", "Optimizer.learning_rate = 1"], "has no effect"),
@@ -105,4 +107,6 @@ def test_scopes_macros_and_order(tmp_path):
 
 def test_a_saved_config_holds_no_password(cooper_config):
     text = as_gin(load_config(str(cooper_config), ["Negatives.source = 'http://me:hunter2@127.0.0.1:1/v1'"]))
+    template = "See https://example.org. Ready? {question}"
+    assert template in as_gin(load_config(str(cooper_config), [f"Prompt.template = '{template}'"]))
     assert "127.0.0.1:1/v1" in text and "hunter2" not in text

@@ -198,7 +198,8 @@ def test_a_verifier_learns_from_labels_and_reports_by_answer_type(train, tmp_pat
     ]
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (tmp_path / "rm.gin").write_text(
-        "Run.recipe = @Verifier\nRun.held_out = 5\nOptimizer.learning_rate = 0.01\nHardware.fsdp = 1\nHardware.row_length = 64"
+        "Run.recipe = @Verifier\nRun.held_out = 5\nOptimizer.learning_rate = 0.01\n"
+        "Hardware.fsdp = 1\nHardware.row_length = 64"
     )
     options = "--model", tiny_policy_folder, "--data", tmp_path / "rows.jsonl", "--steps", 60
     metrics = train(tmp_path / "run", *options, config=tmp_path / "rm.gin")

@@ -105,9 +105,22 @@ def test_resuming_with_other_inputs_is_refused_by_name(
     assert "Another process" in capsys.readouterr().err
 
 
-def test_nothing_is_compiled_twice(tmp_path, train, unbroken, monkeypatch):
-    """Over steps of varied lengths, and after a restore."""
-    train(tmp_path, "--steps", 2)
+def test_each_step_draws_new_samples(tmp_path, train, problems_file):
+    (tmp_path / "one.jsonl").write_text(problems_file.read_text().splitlines()[0])
+    train(tmp_path / "run", "--steps", 2, "--data", tmp_path / "one.jsonl", "-b", "policy/Optimizer.learning_rate = 0")
+    first, second = (
+        [json.loads(line)["completion"] for line in file.read_text().splitlines()]
+        for file in (tmp_path / "run/rollouts").iterdir()
+    )
+    assert first != second
+
+
+@pytest.mark.parametrize("restored", [False, True])
+def test_nothing_is_compiled_twice(tmp_path, train, unbroken, restored):
+    """Over steps of varied lengths on a sharded mesh, from the start and after a restore."""
+    mesh = "-b", "Hardware.fsdp = 2", "-b", "Hardware.tensor = 2", "-b", "Hardware.data = 2"
+    if restored:
+        train(tmp_path, "--steps", 2)
     compiled = []
 
     def listen(event, seconds, **details):
@@ -117,7 +130,7 @@ def test_nothing_is_compiled_twice(tmp_path, train, unbroken, monkeypatch):
     jax.clear_caches()
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        metrics = train(tmp_path, "--steps", 8)
+        metrics = train(tmp_path, "--steps", 7, *mesh)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert len({row["tokens/completion"] for row in metrics}) > 3
@@ -125,3 +138,15 @@ def test_nothing_is_compiled_twice(tmp_path, train, unbroken, monkeypatch):
         name: sum(name in each for each in compiled) for name in ("prefill", "decode", "accumulate", "apply", "read")
     }
     assert counts == {"prefill": 1, "decode": 1, "accumulate": 2, "apply": 2, "read": 2}  # One for each model.
+
+
+def test_a_run_that_reached_its_target_is_complete(tmp_path, train, problems_file):
+    bindings = f"Run.eval_data = '{problems_file}'", "Run.held_out = 8", "Run.eval_every = 2", "Run.target_score = 0.05"
+    options = [word for binding in bindings for word in ("-b", binding)]
+    assert len(train(tmp_path, *options)) == len(train(tmp_path, *options)) == 2
+
+
+def test_a_run_that_failed_before_its_first_checkpoint_may_be_corrected(tmp_path, train, problems_file, unbroken):
+    evaluation = "-b", f"Run.eval_data = '{problems_file}'", "-b", "Run.held_out = 8"
+    train(tmp_path, *evaluation, "-b", "Evaluation.max_new_tokens = 100000", status=2)
+    assert train(tmp_path) == unbroken[1]

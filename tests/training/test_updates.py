@@ -45,7 +45,14 @@ def examples(folder):
             tokens = rng.integers(0, SIZE, length).astype(np.int32)
             now = oracle.log_probs(model, prefix, tokens, SIZE, TEMPERATURE).detach().numpy()
             fields = {name: now + rng.normal(0, 0.8, length) for name in ("old", "reference", "sampled")}
-            made.append(Example(prefix, tokens, fields | {"advantage": rng.normal(), "mask": rng.random(length) < 0.8}))
+            made.append(
+                Example(
+                    prefix,
+                    tokens,
+                    fields
+                    | {"advantage": rng.normal(), "kl_weight": rng.random(length), "mask": rng.random(length) < 0.8},
+                )
+            )
     return made
 
 
@@ -71,7 +78,7 @@ def torch_grpo(model, examples):
         loss = -torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.28) * advantage)
         loss = loss.clamp(max=-3 * advantage) if advantage < 0 else loss
         gap = fields["reference"] - now
-        losses.append((loss + 0.1 * (gap.exp() - gap - 1))[fields["mask"]])
+        losses.append((loss + 0.1 * fields["kl_weight"] * (gap.exp() - gap - 1))[fields["mask"]])
     return torch.cat(losses).mean()
 
 
@@ -178,7 +185,7 @@ def test_a_gradient_that_is_not_finite_is_skipped_and_a_streak_stops_the_run(fol
 
 def test_a_snapshot_stays_put_and_reset_returns_to_it(folder, examples, placement):
     policy = Policy.load(folder, placement, optimizer=Optimizer(1e-2, train_embeddings=False))
-    snapshot, start = policy.snapshot(), policy.fingerprint()
+    snapshot, start = policy.snapshot(exact=True), policy.fingerprint()
     policy.update(GRPO, examples)
     after_one = policy.fingerprint()
     assert snapshot.fingerprint() == start != after_one

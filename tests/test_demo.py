@@ -1,0 +1,68 @@
+"""The offline experiment, and the manual's examples, which use its starting models."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from cooper_jax.cli import main
+from cooper_jax.config import config_names, load_config
+from cooper_jax.launch import resolve
+from cooper_jax.runs.identity import bindings
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def test_a_starting_model_is_trained_once_for_each_set_of_settings(tmp_path, caplog):
+    def config(name, steps):
+        text = f'include "configs/sft_tiny.gin"\nRun.model = "random:1x16"\nRun.steps = {steps}\nRun.held_out = 0\n'
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "start.gin").write_text(text + "Hardware.fsdp = 1\n")
+        return f"trained:{tmp_path / name / 'start.gin'}"
+
+    with caplog.at_level("INFO", "cooper_jax"):
+        first, again, longer = resolve(config("a", 1)), resolve(config("b", 1)), resolve(config("c", 2))
+    assert first == again != longer and caplog.text.count("Training the starting model") == 2
+
+
+def test_the_demo_writes_its_summary_and_report(tmp_path, tiny_policy_folder, tiny_reward_folder, capsys, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")  # One device in each worker.
+    models = f"Run.model = '{tiny_policy_folder}'", f"Run.reward_model = '{tiny_reward_folder}'"
+    short = *models, "Run.steps = 2", "Run.batch_size = 2", "Run.held_out = 2", "Evaluation.samples = 8"
+    assert main(["demo", "--out", str(tmp_path), "--json", *(word for each in short for word in ("-b", each))]) == 0
+    arms = json.loads((tmp_path / "summary.json").read_text())["arms"]
+    assert arms == json.loads(capsys.readouterr().out)["arms"]
+    assert set(arms) == {"rule", "frozen_rm", "frozen_rm_thresholded", "cooper"}
+    assert arms["rule"]["reward"] == 0 and 0.2 < arms["frozen_rm_thresholded"]["reward"] < 0.8
+    assert all(arm in (tmp_path / "report.html").read_text() for arm in arms)
+
+
+def test_the_demo_leaves_other_files_alone(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    assert main(["demo", "--out", str(tmp_path)]) == 2
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+
+def test_the_manual_lists_every_setting():
+    manual = (DOCS / "configuration.md").read_text() + (DOCS / "method.md").read_text()
+    names = {name.rpartition("/")[2] for config in config_names() for name, _ in bindings(load_config(config))}
+    assert [name for name in sorted(names) if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.slow
+def test_the_frozen_model_is_cheated_and_cooper_is_not(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
+    assert main(["demo", "--out", str(tmp_path)]) == 0
+    arms = json.loads((tmp_path / "summary.json").read_text())["arms"]
+    assert arms["frozen_rm"]["reward"] > arms["frozen_rm"]["accuracy"] + 0.2
+    assert arms["cooper"]["accuracy"] > arms["frozen_rm"]["accuracy"] + 0.15
+    assert abs(arms["cooper"]["reward"] - arms["cooper"]["accuracy"]) < 0.07
+
+
+@pytest.mark.slow
+def test_the_api_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "api.md").read_text(), re.DOTALL)
+    exec(example, {})
+    assert (tmp_path / "my-policy/model.safetensors").exists()
