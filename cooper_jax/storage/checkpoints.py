@@ -26,7 +26,12 @@ def save(directory: epath.Path, step: int, trees: Mapping[str, Any], state: Mapp
     options = ocp.CheckpointManagerOptions(
         max_to_keep=keep, enable_async_checkpointing=False, cleanup_tmp_directories=True
     )
-    with ocp.CheckpointManager(directory, options=options) as manager:
+    # Unless it is limited, Orbax holds encoded copies of every array at once.
+    largest = max(shard.data.nbytes for array in jax.tree.leaves(trees) for shard in array.addressable_shards)
+    in_flight_gb: Any = max(1.1 * largest / 1e9, 0.1)
+    handlers = {name: ocp.StandardCheckpointHandler(save_concurrent_gb=in_flight_gb) for name in trees}
+    handlers["state"] = ocp.JsonCheckpointHandler()
+    with ocp.CheckpointManager(directory, options=options, item_handlers=handlers) as manager:
         manager.save(step, args=ocp.args.Composite(state=ocp.args.JsonSave(state), **items), force=True)
 
 
