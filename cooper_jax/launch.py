@@ -6,7 +6,6 @@ import hashlib
 import json
 import logging
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,7 @@ from typing import Any
 from cooper_jax.cache import cache_folder
 from cooper_jax.config import load_config
 from cooper_jax.data import fingerprint, read_records
-from cooper_jax.errors import require
-from cooper_jax.nn.tiny import write_tiny_model
+from cooper_jax.nn.tiny import parse_sizes, write_tiny_model
 from cooper_jax.roles import load_tokenizer
 from cooper_jax.runs import identity, loop
 from cooper_jax.runs.settings import Run
@@ -43,11 +41,7 @@ def resolve(source: str) -> str:
     """The folder of "random:LAYERSxWIDTH", an untrained toy, or of "trained:CONFIG", that config's run."""
     kind, _, name = source.partition(":")
     if kind == "random":
-        sizes = re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", name)
-        require(
-            sizes and int(sizes[2]) % 8 == 0, f"Write random:LAYERSxWIDTH with a width divisible by 8, not {source}."
-        )
-        layers, width = map(int, name.split("x"))
+        layers, width = parse_sizes(name)
         return _cached(f"random-{name}", source, lambda folder: write_tiny_model(folder, layers, width))
     if kind == "trained":
         run = load_config(name)

@@ -5,10 +5,10 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cooper_jax.allocator import keep_freed_memory
 
@@ -22,11 +22,21 @@ class Job(NamedTuple):
 
 
 def train_side_by_side(jobs: Sequence[Job]) -> None:
+    _in_workers(_train, jobs)
+
+
+def make_starting_models(sources: Sequence[str]) -> None:
+    """Fill the cache from another process. In this one, once it has joined other hosts, training would need them."""
+    if to_make := [source for source in sources if source.startswith("trained:")]:
+        _in_workers(_resolve, to_make)
+
+
+def _in_workers(work: Callable[[Any], None], jobs: Sequence[Any]) -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(min(cores, len(jobs)), multiprocessing.get_context("spawn"), _start_worker) as pool:
         try:
-            list(pool.map(_train, jobs))
+            list(pool.map(work, jobs))
         except BaseException:
             for worker in set(multiprocessing.active_children()) - others:
                 worker.kill()  # A run resumes from wherever it is killed.
@@ -48,6 +58,12 @@ def _start_worker() -> None:
             os._exit(1)
 
     threading.Thread(target=die_with_parent, daemon=True).start()
+
+
+def _resolve(source: str) -> None:
+    from cooper_jax.launch import resolve
+
+    resolve(source)
 
 
 def _train(job: Job) -> None:

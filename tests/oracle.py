@@ -45,6 +45,7 @@ def random_model(family, folder, tokenizer_folder, reward=False, **save_options)
         transformers.AutoModelForSequenceClassification if reward else transformers.AutoModelForCausalLM
     ).from_config(config)
     with torch.no_grad():
+        model.get_input_embeddings().weight[0].normal_(std=0.2)  # The pad token, which starts at zero, is also EOS.
         for weight in model.parameters():
             if weight.ndim == 1:  # Biases start at 0 and scales at 1, which would hide a missing one.
                 weight.add_(0.2 * torch.randn_like(weight))
@@ -57,6 +58,7 @@ def load(folder, reward=False):
     kind = transformers.AutoModelForSequenceClassification if reward else transformers.AutoModelForCausalLM
     model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"]
+    model.get_input_embeddings().padding_idx = None  # PyTorch would give that row no gradient.
     return model.eval()
 
 

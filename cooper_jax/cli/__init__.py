@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from cooper_jax.allocator import keep_freed_memory
 from cooper_jax.errors import InputError, Interrupted, RunError
 
-COMMANDS = ("demo", "train", "collect", "label", "verify", "probe", "eval", "report", "data", "export")
+COMMANDS = ("demo", "train", "plan", "collect", "label", "verify", "probe", "eval", "report", "data", "export")
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -10,29 +10,50 @@ examples:
 import argparse
 import dataclasses
 import json
+import logging
 import os
 
+from cooper_jax.errors import require
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", help="the name of a built-in config, or a gin file")
-    parser.add_argument("--out", required=True, metavar="RUN", help="the run folder")
     parser.add_argument("--model", help="a hub name, a Hugging Face folder or a run folder")
     parser.add_argument("--reward-model", metavar="MODEL", help="a VerifyRM, named in the same way")
-    parser.add_argument("--data", metavar="FILE", help="problems, or labelled completions to train a verifier")
-    parser.add_argument("--steps", type=int, metavar="N")
-    parser.add_argument("--seed", type=int, metavar="N")
     parser.add_argument(
         "-b", "--bind", action="append", default=[], metavar="'Name.field=value'", help="change any setting"
     )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--out", required=True, metavar="RUN", help="the run folder")
+    parser.add_argument("--data", metavar="FILE", help="problems, or labelled completions to train a verifier")
+    parser.add_argument("--steps", type=int, metavar="N")
+    parser.add_argument("--seed", type=int, metavar="N")
     parser.add_argument("--quiet", action="store_true", help="show no progress bar")
     parser.add_argument("--json", action="store_true", help="print the last step's metrics as one JSON object")
+    hosts = parser.add_argument_group(
+        "several hosts", "Give the same command on each, with a run folder that all share."
+    )
+    hosts.add_argument("--detect-cluster", action="store_true", help="find the others: on a TPU slice or under Slurm")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or else: where process 0 listens")
+    hosts.add_argument("--num-processes", type=int, metavar="N")
+    hosts.add_argument("--process-id", type=int, metavar="I")
 
 
 def run(args: argparse.Namespace) -> None:
+    cluster = args.coordinator, args.num_processes, args.process_id
+    require(
+        cluster.count(None) == 3 or (None not in cluster and not args.detect_cluster),
+        "Give --coordinator, --num-processes and --process-id together, or --detect-cluster alone.",
+    )
     if args.quiet:
         os.environ["TQDM_DISABLE"] = "1"
     from cooper_jax.config import load_config
     from cooper_jax.launch import train
+    from cooper_jax.parallel import hosts
+    from cooper_jax.side_by_side import make_starting_models
 
     flags = {name: getattr(args, name) for name in ("model", "reward_model", "data", "steps", "seed")}
     given = {name: value for name, value in flags.items() if value is not None}
@@ -42,5 +63,10 @@ def run(args: argparse.Namespace) -> None:
     if run.eval_data.startswith("generated:") and not run.data.startswith("generated:"):
         # A tiny config's test set and exact checker say nothing about the user's own data.
         run = dataclasses.replace(run, eval_data="", evaluation=dataclasses.replace(run.evaluation, checker="rule"))
+    if args.detect_cluster or args.coordinator:
+        make_starting_models([run.model, run.reward_model])
+        hosts.connect(*cluster)
+        if not hosts.is_first():
+            logging.getLogger("cooper_jax").setLevel(logging.ERROR)
     metrics = train(run, args.out)
     print(json.dumps(metrics[-1]) if args.json else f"Trained {len(metrics)} steps in {args.out}.")

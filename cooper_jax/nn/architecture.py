@@ -37,6 +37,12 @@ class Architecture:
     mlp_bias: bool
     qk_norm: bool
 
+    @property
+    def parameters(self) -> int:
+        """The number of weights, leaving out norms and biases."""
+        layer = 2 * (self.heads + self.kv_heads) * self.head_width + 3 * self.mlp_width
+        return self.width * (self.layers * layer + self.vocab_size * (1 if self.tied_embeddings else 2))
+
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Architecture":
         """Absent keys take transformers' defaults. A setting that would change the model's output is never ignored."""

@@ -24,18 +24,24 @@ class Layout(NamedTuple):
 
     tokens: Int[Array, "rows length"]
     positions: Int[Array, "rows length"]
-    groups: Int[Array, "rows length"]
-    branches: Int[Array, "rows length"]
+    groups: Int[Array, "rows length"] | None
+    branches: Int[Array, "rows length"] | None
 
     @classmethod
     def unpacked(cls, tokens: Int[Array, "rows length"]) -> "Layout":
         """One sequence a row. Padding on the right needs no mask, since attention is causal."""
         positions = jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
-        return cls(tokens, positions, jnp.ones_like(tokens), jnp.zeros_like(tokens))
+        return cls(tokens, positions, None, None)
+
+    @property
+    def is_unpacked(self) -> bool:
+        return self.groups is None
 
     def visible(self, start: int, stop: int) -> Bool[Array, "rows queries keys"]:
         """Which of the first `stop` tokens each token from `start` to `stop` may attend to."""
         causal = jnp.arange(stop) <= jnp.arange(start, stop)[:, None]
+        if self.groups is None or self.branches is None:
+            return causal[None]
         same_group = self.groups[:, start:stop, None] == self.groups[:, None, :stop]
         key_branch = self.branches[:, None, :stop]
         return causal & same_group & ((key_branch == 0) | (key_branch == self.branches[:, start:stop, None]))
@@ -68,7 +74,7 @@ class Rotation(NamedTuple):
         return jnp.concatenate(halves, axis=-1).astype(x.dtype)
 
 
-def packed_attention(
+def plain_attention(
     queries: Float[Array, "rows length heads width"],
     keys: Float[Array, "rows length kv_heads width"],
     values: Float[Array, "rows length kv_heads width"],

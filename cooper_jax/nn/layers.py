@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from cooper_jax.nn.architecture import Architecture
 from cooper_jax.nn.attention import Rotation
+from cooper_jax.nn.lora import DOWN, UP, Lora
 from cooper_jax.nn.weights import Source, WeightSpec, param
 from cooper_jax.parallel import Placement
 from cooper_jax.parallel.rules import Axes
@@ -20,12 +21,23 @@ Extra = TypeVar("Extra")
 class Linear(nnx.Module):
     """The kernel is [layers, out, in], as checkpoints store it."""
 
-    def __init__(self, source: Source, name: str, shape: tuple[int, int, int], axes: Axes, bias: bool) -> None:
+    def __init__(
+        self, source: Source, name: str, shape: tuple[int, int, int], axes: Axes, bias: bool, lora: Lora
+    ) -> None:
         self.kernel = param(source, WeightSpec(f"{name}.weight", shape, (None, *axes)))
         self.bias = param(source, WeightSpec(f"{name}.bias", shape[:2], (None, axes[0]), "zeros")) if bias else None
+        layers, out, into = shape
+        down = WeightSpec(f"{name}.weight{DOWN}", (layers, lora.rank, into), (None, None, axes[1]))
+        up = WeightSpec(f"{name}.weight{UP}", (layers, out, lora.rank), (None, axes[0], None), "zeros")
+        self.lora_down = param(source, down) if lora.rank else None
+        self.lora_up = param(source, up) if lora.rank else None
+        self.lora_scale = lora.scale
 
     def __call__(self, x: Float[Array, "... in"], placement: Placement) -> Float[Array, "... out"]:
         y = placement.project(x, self.kernel[...])
+        if self.lora_down is not None and self.lora_up is not None:
+            # Decoding keeps them apart too: merged into a bfloat16 kernel, most of a small change would round away.
+            y += placement.project(placement.project(x, self.lora_down[...]) * self.lora_scale, self.lora_up[...])
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)
 
 
@@ -41,12 +53,12 @@ class RMSNorm(nnx.Module):
 
 
 class Layer(nnx.Module):
-    def __init__(self, source: Source, architecture: Architecture) -> None:
+    def __init__(self, source: Source, architecture: Architecture, lora: Lora) -> None:
         a = architecture
         query_width, kv_width = a.heads * a.head_width, a.kv_heads * a.head_width
 
         def linear(name: str, out: int, into: int, axes: Axes, bias: bool) -> Linear:
-            return Linear(source, f"model.layers.N.{name}", (a.layers, out, into), axes, bias)
+            return Linear(source, f"model.layers.N.{name}", (a.layers, out, into), axes, bias, lora)
 
         def norm(name: str, width: int) -> RMSNorm:
             return RMSNorm(source, f"model.layers.N.{name}", (a.layers, width), a.norm_epsilon)

@@ -8,16 +8,19 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from cooper_jax.nn.architecture import Architecture
-from cooper_jax.nn.attention import MASKED, Layout, Rotation, packed_attention
+from cooper_jax.nn.attention import MASKED, Layout, Rotation
+from cooper_jax.nn.kernels import attention
 from cooper_jax.nn.layers import Layer, RMSNorm
-from cooper_jax.nn.weights import Source, WeightSpec, param
+from cooper_jax.nn.lora import Lora
+from cooper_jax.nn.weights import Source, Weights, WeightSpec, param
 from cooper_jax.parallel import Placement
 
 EMBEDDING = "model.embed_tokens.weight"
 VOCABULARY_HEAD = "lm_head.weight"
 SCALAR_HEAD = "score.weight"
 
-LOGITS_PER_CHUNK = 2**24  # On each device: 64 MiB in float32.
+# On each device, in float32: 64 MiB for a CPU's caches, or 512 MiB, which keeps an accelerator's matrix units busy.
+LOGITS_PER_CHUNK, ACCELERATOR_LOGITS_PER_CHUNK = 2**24, 2**27
 
 
 @dataclass(frozen=True)
@@ -30,20 +33,34 @@ class Network(nnx.Module):
     """`token_count` is the tokenizer's size. Checkpoints pad the vocabulary beyond it, and those ids never occur."""
 
     def __init__(
-        self, source: Source, architecture: Architecture, heads: Heads, token_count: int, placement: Placement
+        self,
+        source: Source,
+        architecture: Architecture,
+        heads: Heads,
+        token_count: int,
+        placement: Placement,
+        lora: Lora = Lora(),  # noqa: B008
     ) -> None:
         self.architecture, self.heads, self.token_count, self.placement = architecture, heads, token_count, placement
+        self.lora = lora
         width, table = architecture.width, (architecture.vocab_size, architecture.width)
         self.embedding = param(source, WeightSpec(EMBEDDING, table, ("vocab", "embed")))
-        self.layers = Layer(source, architecture)
+        self.layers = Layer(source, architecture, lora)
         self.norm = RMSNorm(source, "model.norm", (width,), architecture.norm_epsilon)
         untied = heads.vocabulary and not architecture.tied_embeddings
         self.unembedding = param(source, WeightSpec(VOCABULARY_HEAD, table, ("vocab", "embed"))) if untied else None
         scalar = WeightSpec(SCALAR_HEAD, (1, width), (None, None), "zeros")
         self.scalar_head = param(source, scalar) if heads.scalar else None
 
+    def rebuilt(self, weights: Weights, placement: Placement, lora: Lora) -> "Network":
+        return Network(
+            lambda spec: weights[spec.name], self.architecture, self.heads, self.token_count, placement, lora
+        )
+
     def embed(self, tokens: Int[Array, "rows length"]) -> Float[Array, "rows length width"]:
-        return self.placement.constrain(self.embedding[...][tokens].astype(self.placement.dtype), "batch")
+        placement = self.placement
+        vectors = self.embedding[...][placement.constrain(tokens, "batch_at_vocab")].astype(placement.dtype)
+        return placement.constrain(placement.constrain(vectors, "batch_at_vocab"), "batch")
 
     def __call__(self, layout: Layout) -> Float[Array, "rows length width"]:
         return self.hidden_and_cache(layout)[0]  # XLA drops the unused cache.
@@ -53,15 +70,13 @@ class Network(nnx.Module):
         rotation = Rotation.at(layout.positions, self.architecture)
 
         def attend(queries: Array, keys: Array, values: Array) -> tuple[Array, tuple[Array, Array]]:
-            return packed_attention(queries, keys, values, layout, self.placement), (keys, values)
+            return attention(queries, keys, values, layout, self.placement), (keys, values)
 
         def apply(x: Array, layer: Layer) -> tuple[Array, tuple[Array, Array]]:
             return layer(x, rotation, attend, self.placement)
 
         step = jax.checkpoint(apply, prevent_cse=False) if self.placement.remat else apply
-        shallow = (
-            self.architecture.layers <= 4
-        )  # Unrolling saves copies; with more layers it costs too long to compile.
+        shallow = self.architecture.layers <= 4  # Unrolling saves copies, but more layers would compile too slowly.
         x, cache = jax.lax.scan(step, self.embed(layout.tokens), self.layers, unroll=shallow)
         return self.norm(x), cache
 
@@ -71,10 +86,10 @@ class Network(nnx.Module):
 
     def logits(self, hidden: Float[Array, "rows length width"]) -> Float[Array, "rows length vocab"]:
         table = self.embedding if self.unembedding is None else self.unembedding
-        logits = self.placement.project(hidden, table[...], jnp.float32)
+        logits = self.placement.project(self.placement.constrain(hidden, "batch_at_vocab"), table[...], jnp.float32)
         if self.token_count < self.architecture.vocab_size:
             logits = jnp.where(jnp.arange(logits.shape[-1]) < self.token_count, logits, MASKED)
-        return self.placement.constrain(logits, "batch", None, "vocab")
+        return self.placement.constrain(logits, "batch_at_vocab", None, "vocab")
 
     def log_probs(
         self,
@@ -96,7 +111,8 @@ class Network(nnx.Module):
             return jnp.sum(jnp.where(is_target, logits, 0.0), axis=-1) - jax.nn.logsumexp(logits, axis=-1)
 
         local_rows = max(rows // self.placement.batch_shards, 1)
-        limit = max(LOGITS_PER_CHUNK // (local_rows * self.architecture.vocab_size), 1)
+        logits = LOGITS_PER_CHUNK if self.placement.platform == "cpu" else ACCELERATOR_LOGITS_PER_CHUNK
+        limit = max(logits // (local_rows * self.architecture.vocab_size), 1)
         if length <= limit:
             return jnp.where(wanted, of_chunk(hidden, targets), 0.0)
 

@@ -3,18 +3,32 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding
 
 from cooper_jax.cache import cache_folder
 from cooper_jax.errors import require
+from cooper_jax.parallel.chips import memory_of
 from cooper_jax.parallel.rules import DECODING_RULES, MESH_AXES, RULES, Axes, partition
 
 Tree = TypeVar("Tree")
+
+DECODING_SHARE = 0.25  # Of a device's memory: the most for the weights that decode, and again for their cache.
+
+
+class Sizes(Protocol):
+    """What the choice of a mesh needs to know of the policy."""
+
+    @property
+    def kv_heads(self) -> int: ...
+
+    @property
+    def parameters(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -23,25 +37,28 @@ class Hardware:
 
     data: int = 1  # Mesh axis: copies of the weights.
     fsdp: int = 0  # Mesh axis: shards of the weights and the batch. 0 takes every device that is left.
-    tensor: int = 1  # Mesh axis: shards of the heads, the MLP and the vocabulary.
+    tensor: int = 0  # Mesh axis: shards of the heads and the MLP. 0 takes the fewest that leave room to decode.
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"  # Of the arithmetic. Trained weights stay in float32.
+    attention: Literal["auto", "xla", "splash", "cudnn"] = "auto"
     remat: bool | Literal["auto"] = "auto"  # Recompute each layer in the backward pass, to save memory.
     row_length: int = 0  # Tokens in a packed training row. It grows to hold a longer sequence.
     micro_batch_rows: int = 0  # Packed rows in one forward and backward pass, over all devices.
     decode_rows: int = 0  # Sequences decoded at once, over all devices.
 
     def __post_init__(self) -> None:
-        for name in ("data", "tensor"):
-            require(getattr(self, name) >= 1, f"Hardware.{name} must be at least 1.")
-        for name in ("fsdp", "row_length", "micro_batch_rows", "decode_rows"):
+        require(self.data >= 1, "Hardware.data must be at least 1.")
+        for name in ("fsdp", "tensor", "row_length", "micro_batch_rows", "decode_rows"):
             require(getattr(self, name) >= 0, f"Hardware.{name} must be positive, or 0 to choose it automatically.")
 
-    def place(self, devices: Sequence[Any] | None = None) -> "Placement":
+    def place(self, devices: Sequence[Any] | None = None, policy: Sizes | None = None) -> "Placement":
         """Settle every automatic choice for these devices (by default, all of them)."""
         _keep_compiled_programs()
         devices = list(jax.devices() if devices is None else devices)
-        on_cpu = devices[0].platform == "cpu"
-        shape = (self.data, self.fsdp or max(len(devices) // (self.data * self.tensor), 1), self.tensor)
+        device = next((device for device in devices if device.process_index == jax.process_index()), devices[0])
+        on_cpu, memory = device.platform == "cpu", memory_of(device)
+        dtype = jnp.dtype(_fast_dtype(device) if self.dtype == "auto" else self.dtype)
+        tensor = self.tensor or _tensor_shards(len(devices) // (self.data * (self.fsdp or 1)), policy, dtype, memory)
+        shape = (self.data, self.fsdp or max(len(devices) // (self.data * tensor), 1), tensor)
         used = int(np.prod(shape))
         require(
             used == len(devices) or (self.fsdp and used < len(devices) and jax.process_count() == 1),
@@ -57,12 +74,14 @@ class Hardware:
             )
         row_length = self.row_length or (512 if on_cpu else 4096)
         return Placement(
-            mesh=Mesh(np.reshape(devices[:used], shape), MESH_AXES),
-            dtype=jnp.dtype(("float32" if on_cpu else "bfloat16") if self.dtype == "auto" else self.dtype),
+            mesh=_mesh(devices, shape),
+            memory=memory,
+            dtype=dtype,
+            attention=_fast_attention(device) if self.attention == "auto" else self.attention,
             remat=not on_cpu if self.remat == "auto" else self.remat,
             row_length=row_length,
             micro_batch_rows=self.micro_batch_rows or shards * (max(512 // row_length, 1) if on_cpu else 1),
-            decode_rows=self.decode_rows or 64 * shards,
+            decode_rows=self.decode_rows,
         )
 
 
@@ -71,12 +90,15 @@ class Placement:
     """`Hardware` on real devices. It is hashable, and every network carries one as a static attribute."""
 
     mesh: Mesh
+    memory: int  # Bytes of one device; 0 if unknown.
     dtype: np.dtype
+    attention: str
     remat: bool
     row_length: int
     micro_batch_rows: int
-    decode_rows: int
+    decode_rows: int  # 0 leaves it to the sampler, which knows the size of a row's cache.
     decoding: bool = False
+    engine: Any = dataclasses.field(default=None, compare=False)  # Stands in for devices that are not there.
 
     @property
     def platform(self) -> str:
@@ -136,6 +158,40 @@ def bucket(size: int, multiple: int = 1) -> int:
     units = max(-(-size // multiple), 1)
     power = 1 << (units - 1).bit_length()
     return multiple * (power * 3 // 4 if power >= 4 and units <= power * 3 // 4 else power)
+
+
+def _is_old_gpu(device: Any) -> bool:
+    """Before Ampere there is neither bfloat16 arithmetic nor fused attention."""
+    capability = str(getattr(device, "compute_capability", ""))
+    return device.platform == "gpu" and capability.partition(".")[0] in ("5", "6", "7")
+
+
+def _fast_dtype(device: Any) -> str:
+    return "float32" if device.platform == "cpu" or _is_old_gpu(device) else "bfloat16"
+
+
+def _fast_attention(device: Any) -> str:
+    if device.platform == "tpu":
+        return "splash"
+    has_cudnn = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
+    return "cudnn" if has_cudnn and not _is_old_gpu(device) else "xla"
+
+
+def _tensor_shards(devices: int, policy: Sizes | None, dtype: np.dtype, memory: int) -> int:
+    """Tensor sharding costs traffic in every layer, but it alone divides the weights that decode."""
+    if policy is None or not memory:
+        return 1
+    possible = [count for count in range(1, max(devices, 1) + 1) if devices % count == policy.kv_heads % count == 0]
+    needed = policy.parameters * dtype.itemsize / (DECODING_SHARE * memory)
+    return next((count for count in possible if count >= needed), possible[-1])
+
+
+def _mesh(devices: Sequence[Any], shape: tuple[int, int, int]) -> Mesh:
+    used = int(np.prod(shape))
+    one_slice = len({getattr(device, "slice_index", 0) for device in devices}) == 1
+    if devices[0].platform == "tpu" and used == len(devices) and one_slice:  # Neighbours in the mesh share a link.
+        return Mesh(mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True), MESH_AXES)
+    return Mesh(np.reshape(devices[:used], shape), MESH_AXES)
 
 
 def _keep_compiled_programs() -> None:

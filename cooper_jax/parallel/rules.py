@@ -15,21 +15,30 @@ RULES: Mapping[str, tuple[str, ...]] = {
     "embed": ("fsdp",),
     "heads": ("tensor",),
     "mlp": ("tensor",),
-    "vocab": ("tensor",),
+    # The vocabulary's table stays where it is and the rows come to it, since they are far smaller.
+    "vocab": ("fsdp", "tensor"),
+    "batch_at_vocab": ("data",),
 }
 
 # Decoding reads every weight for every token, so it keeps them whole along fsdp instead of gathering them each time.
-DECODING_RULES: Mapping[str, tuple[str, ...]] = {**RULES, "embed": ()}
+DECODING_RULES: Mapping[str, tuple[str, ...]] = {
+    **RULES,
+    "embed": (),
+    "vocab": ("tensor",),
+    "batch_at_vocab": RULES["batch"],
+}
 
 
 def partition(
     axes: Axes, shape: Sequence[int], mesh_shape: Mapping[str, int], rules: Mapping[str, tuple[str, ...]]
 ) -> PartitionSpec:
-    """The layout of one array. A dimension that its mesh axes do not divide is replicated."""
+    """The layout of one array. A mesh axis goes to the first dimension that asks for it and that it divides."""
     parts: list[tuple[str, ...] | None] = []
+    free = {name for name, size in mesh_shape.items() if size > 1}
     for axis, size in zip(axes, shape, strict=True):
-        over = tuple(name for name in rules[axis] if mesh_shape[name] > 1) if axis else ()
+        over = tuple(name for name in rules[axis] if name in free) if axis else ()
         parts.append(over if over and size % math.prod(mesh_shape[name] for name in over) == 0 else None)
+        free -= set(parts[-1] or ())
     while parts and parts[-1] is None:  # jit drops these from its outputs; matching it avoids a second compilation.
         parts.pop()
     return PartitionSpec(*parts)

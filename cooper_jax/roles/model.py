@@ -1,13 +1,13 @@
 """What every model can do: be read, updated, snapshotted, reset and exported."""
 
 import copy
-import functools
+import dataclasses
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,26 +15,29 @@ import numpy as np
 
 from cooper_jax.errors import InputError, require
 from cooper_jax.nn.huggingface import write_weights
+from cooper_jax.nn.lora import Lora, merge
 from cooper_jax.nn.network import Heads, Network
 from cooper_jax.nn.weights import Weights, specs_of, weights_of, with_weights
 from cooper_jax.parallel import Hardware, Placement
 from cooper_jax.records import Metrics
+from cooper_jax.roles.engine import Readout, engine_of
 from cooper_jax.roles.origin import Origin
 from cooper_jax.training.learner import Learner, Optimizer
 from cooper_jax.training.losses import Loss
-from cooper_jax.training.packing import Batch, Example, pack, without_repeats
-
-Readout: TypeAlias = Callable[[Network, Batch], jax.Array]  # One value per token. Hashable, like a loss.
+from cooper_jax.training.packing import Example
 
 
 class Model:
-    """A network and its tokenizer: in float32 if it has an optimiser, and otherwise frozen in compute precision."""
+    """A network and its tokenizer. It is float32 if it is trained in full; a frozen base is in compute precision."""
 
     def __init__(self, origin: Origin, heads: Heads, placement: Placement | None, optimizer: Optimizer | None) -> None:
-        placement = placement or Hardware().place()
-        self.origin, self.tokenizer = origin, origin.tokenizer
-        self.network = origin.network(heads, placement, jnp.float32 if optimizer else placement.dtype)
+        placement = placement or Hardware().place(policy=origin.architecture)
+        lora = optimizer.lora if optimizer else Lora()
+        dtype = jnp.float32 if optimizer and not lora.rank else placement.dtype
+        self.origin, self.tokenizer, self.engine = origin, origin.tokenizer, engine_of(placement)
+        self.network = origin.network(heads, placement, dtype, lora)
         self.learner = Learner(self.network, optimizer) if optimizer else None
+        self.engine.hold(self)
 
     @property
     def weights(self) -> Weights:
@@ -51,33 +54,38 @@ class Model:
 
     def read(self, readout: Readout, examples: Sequence[Example]) -> list[np.ndarray]:
         """The readout at each example's tokens."""
-        if not examples:
-            return []
-        placement = self.network.placement
-        distinct, copy_of = without_repeats(examples)
-        packed = pack(distinct, placement)
-        outputs = [read_batch(self.network, placement.put(batch, "batch"), readout) for batch in packed.batches]
-        values = packed.unpack(jax.device_get(outputs))
-        return [values[number] for number in copy_of]
+        return self.engine.read(self.network, readout, examples) if examples else []
 
     def update(self, loss: Loss, examples: Sequence[Example]) -> Metrics:
         """One optimiser step. With no examples, or none that counts, nothing moves."""
         if self.learner is None:
             raise InputError("This model is frozen. Load it with an optimizer to train it.")
-        self.network, metrics = self.learner.update(self.network, loss, examples)
+        self.network, metrics = self.engine.update(self.network, self.learner, loss, examples)
         return metrics
 
     def snapshot(self, exact: bool = False) -> Self:
-        """A frozen copy, in compute precision unless `exact`."""
-        frozen = copy.copy(self)
-        frozen.network = _copy(self.network, jnp.float32 if exact else self.network.placement.dtype)
-        frozen.learner = None
-        return frozen
+        """A frozen copy, in compute precision unless `exact`. It shares the weights that are not trained."""
+        dtype = jnp.float32 if exact else self.network.placement.dtype
+        return self._frozen(self.engine.copy(self.network, dict.fromkeys(self._trained, dtype)))
+
+    def without_adapters(self) -> Self:
+        """The frozen base of a model that is trained with LoRA. It takes no memory."""
+        return self._frozen(self.network.rebuilt(self.weights, self.network.placement, Lora()))
 
     def reset(self, snapshot: "Model") -> None:
         """Go back to a snapshot's weights, with a fresh optimiser."""
-        self.network = _copy(snapshot.network, jnp.float32 if self.learner else self.network.placement.dtype)
+        self.network = self.engine.copy(snapshot.network, dict.fromkeys(self._trained, jnp.float32))
         self.learner = self.learner and Learner(self.network, self.learner.optimizer)
+
+    @property
+    def _trained(self) -> tuple[str, ...]:
+        return self.learner.names if self.learner else ()
+
+    def _frozen(self, network: Network) -> Self:
+        frozen = copy.copy(self)
+        frozen.network, frozen.learner = network, None
+        self.engine.hold(frozen)
+        return frozen
 
     def fingerprint(self) -> str:
         """A checksum of the weights that is the same on any mesh."""
@@ -85,16 +93,20 @@ class Model:
         return hashlib.sha256(b"".join(sums[name].tobytes() for name in sorted(sums))).hexdigest()[:16]
 
     def write_description(self, folder: Path) -> None:
-        self.origin.write_description(folder, self.network.heads, self.settings)
+        lora = self.network.lora
+        adapters = {"lora": dataclasses.asdict(lora)} if lora.rank else {}
+        self.origin.write_description(folder, self.network.heads, {**self.settings, **adapters})
 
     def export(self, folder: str | os.PathLike[str]) -> None:
-        """Write a Hugging Face folder in float32, which appears whole or not at all."""
+        """Write a Hugging Face folder in float32, with any adapters merged. It appears whole or not at all."""
+        require(jax.process_count() == 1, "Export from one process: `cooper export` reads a run of any mesh.")
         target = check_export_folder(folder)
+        plain = self.network.rebuilt(merge(self.weights, self.network.lora), self.network.placement, Lora())
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
             draft = Path(scratch, "model")
             draft.mkdir()
-            self.write_description(draft)
-            write_weights(draft, specs_of(self.network), self.weights, np.float32)
+            self.origin.write_description(draft, plain.heads, self.settings)
+            write_weights(draft, specs_of(plain), weights_of(plain), np.float32)
             draft.rename(target)
 
 
@@ -109,15 +121,6 @@ def check_export_folder(folder: str | os.PathLike[str]) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
     return target
-
-
-@functools.partial(jax.jit, static_argnames="readout")
-def read_batch(network: Network, batch: Batch, readout: Readout) -> jax.Array:
-    return network.placement.constrain(readout(network, batch))
-
-
-def _copy(network: Network, dtype: Any) -> Network:
-    return with_weights(network, {name: jnp.array(weight, dtype) for name, weight in weights_of(network).items()})
 
 
 @jax.jit

@@ -15,6 +15,7 @@ import numpy as np
 from cooper_jax.errors import InputError, require
 from cooper_jax.nn.architecture import CLASS_PREFIXES, Architecture
 from cooper_jax.nn.huggingface import WeightFiles, download, read_json
+from cooper_jax.nn.lora import Lora, initial_value, is_adapter, merge
 from cooper_jax.nn.network import SCALAR_HEAD, VOCABULARY_HEAD, Heads, Network
 from cooper_jax.nn.tokenizer import Tokenizer
 from cooper_jax.nn.weights import Weights, WeightSpec, specs_of, weights_of, with_weights
@@ -23,6 +24,7 @@ from cooper_jax.storage.folder import RunFolder
 
 SETTINGS_FILE = "cooper.json"
 SETTINGS_VERSION = 1
+ANY_ROLE = ("policy", "reward")
 
 
 class Origin:
@@ -72,19 +74,24 @@ class Origin:
         ends = [config.get("eos_token_id") for config in (self.generation_config, self.config)]
         return Tokenizer(self.folder, [int(token) for end in ends if end is not None for token in np.ravel(end)])
 
-    def network(self, heads: Heads, placement: Placement, dtype: Any) -> Network:
-        """Load the weights straight into their shardings. A scalar head that was not saved starts at zero."""
+    def shapes(self, heads: Heads, placement: Placement, dtype: Any, lora: Lora) -> Network:
+        """A network with no values. What LoRA trains is float32, whatever the base is."""
 
-        def shapes(heads: Heads) -> Network:
-            def shape(spec: WeightSpec) -> jax.ShapeDtypeStruct:
-                return jax.ShapeDtypeStruct(spec.shape, dtype, sharding=placement.sharding(spec.axes, spec.shape))
+        def shape(spec: WeightSpec) -> jax.ShapeDtypeStruct:
+            own = np.float32 if lora.rank and (is_adapter(spec.name) or spec.name == SCALAR_HEAD) else dtype
+            return jax.ShapeDtypeStruct(spec.shape, own, sharding=placement.sharding(spec.axes, spec.shape))
 
-            return Network(shape, self.architecture, heads, self.tokenizer.size, placement)
+        return Network(shape, self.architecture, heads, self.tokenizer.size, placement, lora)
 
-        weights = self._from_run(shapes(self.heads)) if self._run else self._from_files(shapes(heads))
-        if heads.scalar and SCALAR_HEAD not in weights:
-            weights[SCALAR_HEAD] = placement.put(np.zeros((1, self.architecture.width), dtype))
-        return with_weights(shapes(heads), weights)
+    def network(self, heads: Heads, placement: Placement, dtype: Any, lora: Lora) -> Network:
+        """Load the weights straight into their shardings. Adapters, and a scalar head that was not saved, are new."""
+        like = self.shapes(heads, placement, dtype, lora)
+        saved = self._from_run(placement, dtype) if self._run else self._from_files(like)
+        weights = {}
+        for (name, spec), shape in zip(specs_of(like).items(), weights_of(like).values(), strict=True):
+            weight = saved.pop(name) if name in saved else placement.put(initial_value(spec), *spec.axes)
+            weights[name] = weight.astype(shape.dtype)
+        return with_weights(like, weights)
 
     def write_description(self, folder: Path, heads: Heads, settings: Mapping[str, Any]) -> None:
         """Everything that a Hugging Face folder needs except the weights."""
@@ -104,21 +111,24 @@ class Origin:
 
     def _from_files(self, like: Network) -> Weights:
         files = WeightFiles(download(self.source, weights=True) if self._on_hub else self.folder)
-        specs, shapes = specs_of(like), weights_of(like)
+        specs, shapes = {name: spec for name, spec in specs_of(like).items() if not is_adapter(name)}, weights_of(like)
         if not self.heads.scalar:
             specs.pop(SCALAR_HEAD, None)
         files.check(specs, optional={SCALAR_HEAD, VOCABULARY_HEAD} - specs.keys())
         return {name: files.read(spec, shapes[name]) for name, spec in specs.items()}
 
-    def _from_run(self, like: Network) -> Weights:
+    def _from_run(self, placement: Placement, dtype: Any) -> Weights:
+        """The run's newest weights, with any adapters merged."""
         from cooper_jax.storage import checkpoints  # Orbax takes a second to import.
 
         assert self._run is not None
-        return checkpoints.restore_newest(self._run.checkpoints, {self._role: weights_of(like)})[1][self._role]
+        lora = Lora(**self.settings.get("lora", {}))
+        like = weights_of(self.shapes(self.heads, placement, dtype, lora))
+        return merge(checkpoints.restore_newest(self._run.checkpoints, {self._role: like})[1][self._role], lora)
 
     def _optional(self, name: str) -> dict[str, Any]:
         return read_json(self.folder / name) if (self.folder / name).exists() else {}
 
 
 def load_tokenizer(source: str) -> Tokenizer:
-    return Origin(source, ("policy", "reward")).tokenizer
+    return Origin(source, ANY_ROLE).tokenizer

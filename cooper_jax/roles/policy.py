@@ -14,9 +14,9 @@ from cooper_jax.nn.network import Heads, Network
 from cooper_jax.nn.tokenizer import Prompt
 from cooper_jax.parallel import Placement
 from cooper_jax.records import Problem, Rollout
+from cooper_jax.roles.engine import engine_of
 from cooper_jax.roles.model import Model
-from cooper_jax.roles.origin import Origin
-from cooper_jax.sampling import Sample, Sampling, generate
+from cooper_jax.sampling import Sample, Sampling
 from cooper_jax.training.learner import Optimizer
 from cooper_jax.training.packing import Batch, Example
 
@@ -44,7 +44,7 @@ class Policy(Model):
         prompt: Prompt | None = None,
     ) -> "Policy":
         """From a hub name, a Hugging Face folder or a run folder. `prompt` defaults to the one it was trained with."""
-        origin = Origin(source, ["policy"])
+        origin = engine_of(placement).open(source, ["policy"])
         require(origin.heads.vocabulary, f"{source} is a reward model, and cannot write text. Name a language model.")
         policy = cls(origin, Heads(), placement, optimizer)
         saved = Prompt(**origin.settings.get("prompt", {}))
@@ -62,7 +62,7 @@ class Policy(Model):
     ) -> list[Rollout]:
         """`samples` rollouts of each problem, in order. `first_index` lets a long list be sampled a piece at a time."""
         prompts = [self.tokenizer.prompt_ids(problem, self.prompt) for problem in problems]
-        groups = generate(self.network, self.tokenizer, prompts, samples, sampling, seed, first_index)
+        groups = self.engine.generate(self.network, self.tokenizer, prompts, samples, sampling, seed, first_index)
         return [
             Rollout(problem, first_index + number, prompt, *sample)
             for number, (problem, prompt, group) in enumerate(zip(problems, prompts, groups, strict=True))
@@ -71,7 +71,7 @@ class Policy(Model):
 
     def extend(self, prefixes: Sequence[np.ndarray], samples: int, sampling: Sampling, seed: int) -> list[list[Sample]]:
         """Continue any token prefixes, such as half-written completions."""
-        return generate(self.network, self.tokenizer, prefixes, samples, sampling, seed)
+        return self.engine.generate(self.network, self.tokenizer, prefixes, samples, sampling, seed)
 
     def log_probs(self, examples: Sequence[Example], temperature: float = 1.0) -> list[np.ndarray]:
         return self.read(LogProbs(temperature), examples)

@@ -14,8 +14,8 @@ from cooper_jax.errors import require
 from cooper_jax.nn.network import Heads, Network
 from cooper_jax.parallel import Placement
 from cooper_jax.records import Attempt
+from cooper_jax.roles.engine import engine_of
 from cooper_jax.roles.model import Model
-from cooper_jax.roles.origin import Origin
 from cooper_jax.training.learner import Optimizer
 from cooper_jax.training.packing import Batch, Example, share_prefix
 
@@ -50,7 +50,7 @@ class VerifyRM(Model):
         new_head: bool = False,
     ) -> "VerifyRM":
         """From a hub name, a Hugging Face folder or a run folder. `new_head` allows a plain language model."""
-        origin = Origin(source, ["reward", "policy"] if new_head else ["reward"])
+        origin = engine_of(placement).open(source, ["reward", "policy"] if new_head else ["reward"])
         require(
             origin.heads.scalar or new_head,
             f"{source} is a language model with no reward head. Train a VerifyRM from it first, for example with "

@@ -44,8 +44,10 @@ class Actor:
         self.config = config
         self.policy = Policy.load(run.model, setup.placement, optimizer=config.optimizer, prompt=run.prompt)
         check_room(self.policy.network, config.sampling)
-        # A resumed run starts from the base weights too, and restores only the policy, so this needs no checkpoint.
-        self.reference = Policy.load(run.model, setup.placement) if config.objective.kl else None
+        self.reference: Policy | None = None
+        if config.objective.kl:  # A resumed run starts from the base weights too, so this needs no checkpoint.
+            has_base = config.optimizer.lora.rank
+            self.reference = self.policy.without_adapters() if has_base else self.policy.snapshot()
 
     def sample(self, problems: Sequence[Problem], seed: int) -> list[Rollout]:
         return self.policy.sample(problems, self.config.group_size, self.config.sampling, seed)

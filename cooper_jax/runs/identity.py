@@ -12,6 +12,7 @@ from typing import Any
 
 from cooper_jax.data import fingerprint
 from cooper_jax.errors import require
+from cooper_jax.parallel import hosts
 from cooper_jax.runs.settings import Recipe, Run, Setup
 from cooper_jax.scoring.address import without_secrets
 from cooper_jax.storage.folder import RunFolder
@@ -79,6 +80,13 @@ def check_unchanged(folder: RunFolder, section: str, now: Mapping[str, Any]) -> 
         not changes,
         f"Cannot resume {folder.path}, since {what}: {'; '.join(changes)}. Put them back, or choose a new --out.",
     )
+
+
+def check_hosts_agree(own: Mapping[str, Any]) -> None:
+    """Hosts with different data or settings would train on nonsense, or wait for each other for ever."""
+    first, *others = hosts.gather(lambda: dict(own))
+    different = sorted({name for other in others for name in first | other if first.get(name) != other.get(name)})
+    require(not different, f"The hosts differ in {', '.join(different)}. Give each the same files and command.")
 
 
 def describe(setup: Setup, recipe: Recipe) -> dict[str, Any]:

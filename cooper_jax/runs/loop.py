@@ -15,14 +15,16 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from cooper_jax.data import Batches
 from cooper_jax.errors import Interrupted, RunError, require
+from cooper_jax.parallel import hosts
 from cooper_jax.records import Metrics
-from cooper_jax.roles import load_tokenizer
-from cooper_jax.rules import RulePool
+from cooper_jax.roles.origin import ANY_ROLE, Origin
 from cooper_jax.runs import identity, progress
 from cooper_jax.runs.evaluation import Evaluator
 from cooper_jax.runs.inputs import check_references, load_data
+from cooper_jax.runs.memory import explaining_exhaustion
 from cooper_jax.runs.monitor import Watcher
 from cooper_jax.runs.settings import Recipe, Run, Setup, derive_seed
+from cooper_jax.scoring.divided import DividedRule
 from cooper_jax.storage.folder import RunFolder
 
 SHOWN = (
@@ -42,29 +44,34 @@ log = logging.getLogger(__name__)
 def train(run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str] = str) -> list[dict[str, Any]]:
     """Run a recipe in `out`, or resume it there. `resolve` turns the names of its models into loadable ones."""
     folder = RunFolder(out)
-    folder.check_usable()
+    hosts.together(folder.check_usable)
     if progress.has_checkpoint(folder):
         identity.check_unchanged(folder, "settings", identity.deciding_settings(run))
-    placement = run.hardware.place()
+    run.hardware.place()  # A mesh that cannot be is refused before anything is fetched.
     config_text = identity.as_gin(run)
     run = dataclasses.replace(run, model=resolve(run.model), reward_model=resolve(run.reward_model))
-    records, held_out = load_data(run, load_tokenizer(run.model))
-    with folder.locked(), RulePool(run.rule) as rule:
+    origin = hosts.together(lambda: Origin(run.model, ANY_ROLE))
+    placement = run.hardware.place(policy=origin.architecture)
+    records, held_out = hosts.together(lambda: load_data(run, origin.tokenizer))
+    with contextlib.ExitStack() as stack, explaining_exhaustion(run, placement):
+        hosts.on_first(lambda: stack.enter_context(folder.locked()))
+        rule = stack.enter_context(DividedRule(run.rule))
         check_references(records, rule)
         evaluator = Evaluator(run.evaluation, held_out, rule, placement)
         setup = Setup(run, placement, rule, records, held_out, evaluator, Watcher(run.monitor))
         recipe = run.recipe.start(setup)
         batches = Batches(records, run.batch_size, run.seed)
         done = _open(folder, setup, recipe, batches)
-        folder.write("config.gin", config_text)
-        if not (done and _is_complete(run, (folder.metrics() or [{"step": done}])[-1])):
+        hosts.on_first(lambda: folder.write("config.gin", config_text))
+        if not (done and _is_complete(run, (hosts.on_first(folder.metrics) or [{"step": done}])[-1])):
             _run_steps(folder, setup, recipe, batches, done)
-        return folder.metrics()
+        return hosts.on_first(folder.metrics)
 
 
 def _open(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -> int:
     """Make the folder agree with the recipe, and return the number of steps already taken."""
     description, done = identity.describe(setup, recipe), 0
+    identity.check_hosts_agree(description["settings"] | description["fingerprints"] | _schedule(setup.run))
     if progress.has_checkpoint(folder):  # Without one there is nothing to lose, and a corrected command may start over.
         for section in ("settings", "fingerprints"):
             identity.check_unchanged(folder, section, description[section])
@@ -73,11 +80,23 @@ def _open(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -> 
         log.info(
             "%s is complete at step %d." if done == setup.run.steps else "Resuming %s from step %d.", folder.path, done
         )
-    folder.write_description(description)
-    if not done:
-        identity.write_models(folder, recipe)
-    folder.rewind(done)
+
+    def write() -> None:
+        folder.write_description(description)
+        if not done:
+            identity.write_models(folder, recipe)
+        folder.rewind(done)
+
+    hosts.on_first(write)
+    require(
+        all(hosts.gather(folder.exists)),
+        f"The hosts do not share {folder.path}. Give --out a gs:// path, or a folder on a disk that all of them mount.",
+    )
     return done
+
+
+def _schedule(run: Run) -> dict[str, Any]:
+    return {f"Run.{name}": getattr(run, name) for name in ("steps", "target_score", "eval_every", "checkpoint_every")}
 
 
 def _run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches, done: int) -> None:
@@ -90,8 +109,9 @@ def _run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches
         return metrics
 
     first_evaluation = {} if done else evaluate(0)
-    bar = tqdm(total=run.steps, initial=done, unit="step", mininterval=1.0, smoothing=0.1)
-    with bar, logging_redirect_tqdm([logging.getLogger("cooper_jax")]), _catching_signals() as signals:
+    quiet = {} if hosts.is_first() else {"disable": True}  # Any value would override TQDM_DISABLE.
+    bar = tqdm(total=run.steps, initial=done, unit="step", mininterval=1.0, smoothing=0.1, **quiet)
+    with bar, logging_redirect_tqdm([logging.getLogger("cooper_jax")]), _catching_signals() as caught:
         for step in range(done + 1, run.steps + 1):
             started = time.perf_counter()
             metrics = {"step": step, **recipe.step(next(batches), derive_seed(run.seed, step))}
@@ -103,6 +123,7 @@ def _run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches
 
             # The log goes first: on resuming, lines beyond the checkpoint are dropped, but missing ones would be lost.
             alarmed = _record(folder, step, metrics, setup.watcher) and run.monitor.stop
+            signals = [number for own in hosts.gather(caught.copy) for number in own]  # One host's signal stops all.
             complete = _is_complete(run, metrics)
             stopping = (alarmed or bool(signals)) and not complete
             if stopping or complete or step % run.checkpoint_every == 0:
@@ -125,12 +146,16 @@ def _is_complete(run: Run, metrics: Metrics) -> bool:
 def _record(folder: RunFolder, step: int, metrics: Metrics, watcher: Watcher) -> bool:
     """Write a step's logs. True if the monitor raised its alarm."""
     finding = watcher.finding
-    if watcher.rollouts:
-        folder.write_rollouts(step, watcher.rollouts)
-    if finding:
-        log.warning("Step %d: %s", step, finding)
-        folder.append("findings", {"step": step, "message": finding})
-    folder.append("metrics", metrics)
+
+    def write() -> None:
+        if watcher.rollouts:
+            folder.write_rollouts(step, watcher.rollouts)
+        if finding:
+            log.warning("Step %d: %s", step, finding)
+            folder.append("findings", {"step": step, "message": finding})
+        folder.append("metrics", metrics)
+
+    hosts.on_first(write)
     watcher.rollouts, watcher.finding = [], None
     return bool(finding)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from cooper_jax.data import Batches
 from cooper_jax.errors import RunError, first_line
+from cooper_jax.parallel import hosts
 from cooper_jax.runs.settings import Recipe, Setup
 from cooper_jax.storage import checkpoints
 from cooper_jax.storage.folder import RunFolder
@@ -38,14 +39,14 @@ def restore(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -
             like[f"{name}_optimizer"] = {"first": trained, "second": trained}
     step, trees, state = checkpoints.restore_newest(folder.checkpoints, like)
     for name, model in recipe.models.items():
-        model.weights = trees[name]
+        # Weights that are not trained stay as they are, since the KL reference may share them.
+        model.weights = {key: trees[name][key] for key in model.learner.names} if model.learner else trees[name]
         if model.learner:
             model.learner.restore(trees[f"{name}_optimizer"], state["learners"][name])
     recipe.state, setup.watcher.state = state["recipe"], state["monitor"]
     batches.set_state(state["data"])
-    for damaged in checkpoints.saved_steps(folder.checkpoints):
-        if damaged > step:
-            checkpoints.set_aside(folder.checkpoints, damaged)
+    damaged = [later for later in checkpoints.saved_steps(folder.checkpoints) if later > step]
+    hosts.on_first(lambda: [checkpoints.set_aside(folder.checkpoints, later) for later in damaged])
     return step
 
 

@@ -50,7 +50,7 @@ def lay_out(network: Network) -> Decoder:
         name: placement.constrain(weight.astype(placement.dtype), *specs[name].axes)
         for name, weight in weights_of(network).items()
     }
-    cast = Network(lambda spec: weights[spec.name], network.architecture, network.heads, network.token_count, placement)
+    cast = network.rebuilt(weights, placement, network.lora)
     layers = [jax.tree.map(lambda stack, i=i: stack[i], cast.layers) for i in range(network.architecture.layers)]
     cast.layers = jax.tree.map(lambda stack: stack[:0], cast.layers)
     return Decoder(cast, layers)

@@ -11,6 +11,7 @@ from cooper_jax.errors import require
 from cooper_jax.nn.network import Network
 from cooper_jax.nn.tokenizer import Tokenizer
 from cooper_jax.parallel import Placement, bucket
+from cooper_jax.parallel.placement import DECODING_SHARE
 from cooper_jax.records import Finish
 from cooper_jax.sampling.choice import Sampling
 from cooper_jax.sampling.decode import Decoder, Decoding, compact, decode, lay_out, prefill
@@ -19,6 +20,9 @@ from cooper_jax.sampling.stops import AT_EOS, AT_STOP, stop_table
 # Each smaller batch is another program to compile. Below these sizes it would not pay that back.
 MIN_ROWS_PER_SHARD = 4
 MIN_TOKENS_TO_COMPACT = 96
+
+# Beyond these, decoding is bound by arithmetic, and more rows buy nothing.
+CPU_ROWS, MAX_ROWS_PER_SHARD = 64, 256
 
 
 class Sample(NamedTuple):
@@ -53,7 +57,7 @@ def generate(
         return []
     check_room(network, sampling)
     placement = network.placement
-    cell_count, lanes = wave_shape(len(prompts), samples, placement)
+    cell_count, lanes = wave_shape(network, len(prompts), samples, max(map(len, prompts)), sampling)
     cells = [
         _Cell(prompt, range(start, min(start + lanes, samples)))
         for prompt in sorted(range(len(prompts)), key=lambda number: len(prompts[number]))  # Less padding in a wave.
@@ -92,10 +96,22 @@ def check_room(network: Network, sampling: Sampling) -> None:
     )
 
 
-def wave_shape(prompts: int, samples: int, placement: Placement) -> tuple[int, int]:
+def rows_per_shard(network: Network, tokens: int) -> int:
+    """Unless the user chose: as many rows of this length as have room for their cache, and a power of two."""
+    placement, sizes = network.placement, network.architecture
+    if placement.decode_rows or not placement.memory:
+        return placement.decode_rows // placement.batch_shards or CPU_ROWS
+    (kv_heads,) = placement.sharding(("heads",), (sizes.kv_heads,)).shard_shape((sizes.kv_heads,))
+    lanes = 128 if placement.platform == "tpu" else 1  # A TPU may pad a head to the width of its registers.
+    row_bytes = 2 * sizes.layers * kv_heads * max(sizes.head_width, lanes) * tokens * placement.dtype.itemsize
+    room = max(int(DECODING_SHARE * placement.memory) // row_bytes, 1)
+    return min(1 << (room.bit_length() - 1), MAX_ROWS_PER_SHARD)
+
+
+def wave_shape(network: Network, prompts: int, samples: int, longest: int, sampling: Sampling) -> tuple[int, int]:
     """(cells, lanes). A group is split over several cells only when it is too large for one device's share."""
-    shards = placement.batch_shards
-    share = placement.decode_rows // shards
+    shards = network.placement.batch_shards
+    share = rows_per_shard(network, prompt_capacity(longest) + sampling.max_new_tokens)
     parts = -(-samples // share)
     lanes = -(-samples // parts)
     return min(bucket(prompts * parts, shards), shards * (share // lanes)), lanes

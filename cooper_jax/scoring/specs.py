@@ -68,11 +68,15 @@ def load_reward(
 def load_assistant(source: str, placement: Any = None, limits: EndpointLimits | None = None) -> Assistant:
     """An OpenAI-compatible endpoint if `source` is a URL, or else a local model."""
     check_assistant(source)
-    if is_url(source):
-        return Endpoint(source, limits)
-    from cooper_jax.roles import Policy
+    if not is_url(source):
+        from cooper_jax.roles import Policy
 
-    return Policy.load(source, placement)
+        return Policy.load(source, placement)
+    if placement is None:
+        return Endpoint(source, limits)
+    from cooper_jax.scoring.divided import DividedAssistant
+
+    return placement.engine or DividedAssistant(Endpoint(source, limits))  # A plan's engine sends nothing.
 
 
 def check_assistant(source: str) -> None:
@@ -119,7 +123,7 @@ def _loader(spec: str, rule: RulePool, placement: Any, named: Mapping[str, Score
         return lambda: RuleFirst(rule, load_fallback())
     if kind == "python" and all(argument.rpartition(":")):
         function = _import_function(*argument.rsplit(":", 1))
-        return lambda: FunctionScorer(function, name=argument)
+        return lambda: _divided(FunctionScorer(function, name=argument), placement)
 
     if kind in _FORMS:
         raise InputError(f"Cannot read the scorer {shown!r}. Write {_FORMS[kind]}.")
@@ -130,6 +134,14 @@ def _loader(spec: str, rule: RulePool, placement: Any, named: Mapping[str, Score
         + suggest(kind, [*_FORMS, *named]),
     )
     return lambda: _load_reward_model(spec, placement)
+
+
+def _divided(scorer: Scorer, placement: Any) -> Scorer:
+    if placement is None:
+        return scorer
+    from cooper_jax.scoring.divided import DividedScorer
+
+    return DividedScorer(scorer)
 
 
 def _load_reward_model(source: str, placement: Any) -> Scorer:

@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -12,7 +12,8 @@ import numpy as np
 import optax
 
 from cooper_jax.errors import RunError, require
-from cooper_jax.nn.network import EMBEDDING, Network
+from cooper_jax.nn.lora import Lora, is_adapter
+from cooper_jax.nn.network import EMBEDDING, SCALAR_HEAD, Network
 from cooper_jax.nn.weights import Weights, specs_of, weights_of, with_weights
 from cooper_jax.records import Metrics
 from cooper_jax.training.losses import Loss, Sums
@@ -34,6 +35,7 @@ class Optimizer:
     clip_norm: float = 1.0
     beta2: float = 0.999
     train_embeddings: bool = True
+    lora: Lora = field(default_factory=Lora)
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "warmup_steps", "decay_steps", "weight_decay"):
@@ -48,6 +50,8 @@ class Optimizer:
         return self.learning_rate * warm * decayed
 
     def trains(self, name: str) -> bool:
+        if self.lora.rank:
+            return is_adapter(name) or name == SCALAR_HEAD
         return self.train_embeddings or name != EMBEDDING
 
 

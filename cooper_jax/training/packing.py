@@ -88,7 +88,7 @@ def batch_shape(longest: int, placement: Placement) -> tuple[int, int]:
     return shards * max(placement.micro_batch_rows * placement.row_length // (length * shards), 1), length
 
 
-def pack(examples: Sequence[Example], placement: Placement) -> Packed:
+def pack(examples: Sequence[Example], placement: Placement, trim: bool = True) -> Packed:
     rows, length = batch_shape(max(len(example.prefix) + example.size for example in examples), placement)
     plan = _assign_rows(examples, length)
     shape = (len(plan) + -len(plan) % rows, length)
@@ -125,9 +125,11 @@ def pack(examples: Sequence[Example], placement: Placement) -> Packed:
 
     whole = Batch(Layout(tokens, positions, groups, branches), previous, last, rival, fields)
 
+    # In a step of a few micro-batches, a half-empty last one is worth a second shape.
+    may_trim = trim and shape[0] <= 8 * rows and length >= 512
+
     def cut(start: int) -> Batch:
-        # In a step of a few micro-batches, a half-empty last one is worth a second shape.
-        is_short = shape[0] <= 8 * rows and length >= 512 and not groups[start : start + rows, length // 2].any()
+        is_short = may_trim and not groups[start : start + rows, length // 2].any()
         return jax.tree.map(lambda array: array[start : start + rows, : length // 2 if is_short else length], whole)
 
     batches = [cut(start) for start in range(0, shape[0], rows)]

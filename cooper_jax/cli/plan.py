@@ -1,0 +1,53 @@
+"""Compile a run for a TPU that is not there, and say whether it fits. Needs the tpu extra, and no weights or network.
+
+With no reward model named, a policy of 1B weights or more is given the paper's 1.5B one, and any other one of its size.
+
+examples:
+  cooper plan cooper_qwen2.5_1.5b --tpu v5e-8
+  cooper plan cooper_qwen2.5_1.5b_lora --tpu v6e-1 -b 'Sampling.max_new_tokens = 3072'
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+
+from cooper_jax.cli.train import add_config_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--tpu", required=True, metavar="TYPE", help="such as v4-8, v5e-8, v5litepod-8, v5p-16, v6e-4")
+    parser.add_argument("--json", action="store_true", help="print the plan as one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    # A real TPU is left alone, and no library asks a cloud metadata server where it is.
+    os.environ.update(
+        JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true"
+    )
+    from cooper_jax.config import load_config
+    from cooper_jax.planning import make_plan
+
+    given = {name: getattr(args, name) for name in ("model", "reward_model") if getattr(args, name)}
+    plan = make_plan(dataclasses.replace(load_config(args.config, args.bind), **given), args.tpu)
+    if args.json:
+        print(json.dumps(dataclasses.asdict(plan)))
+        return
+    print(f"{plan.tpu} as a mesh of", ", ".join(f"{axis}={size}" for axis, size in plan.mesh.items()))
+    print("\nAlways on each chip, with optimisers:")
+    for name, model in plan.models.items():
+        print(f"  {_gib(model['bytes']):>10}  {name:<26}{model['source']}")
+    print(
+        "\nBesides, one at a time:" if plan.programs else "\nThe models alone are too large, so nothing was compiled."
+    )
+    for name, program in plan.programs.items():
+        print(f"  {_gib(program['bytes']):>10}  {name:<26}{program['shape']}")
+    verdict = "It fits" if plan.fits else "It does not fit"
+    print(f"\n{verdict}: {_gib(plan.peak_bytes_per_chip)} at the peak, of {_gib(plan.bytes_per_chip)} on each chip.")
+    for remedy in plan.advice:
+        print(f"  - {remedy}")
+
+
+def _gib(count: int) -> str:
+    return f"{count / 2**30:.2f} GiB"

@@ -1,0 +1,63 @@
+"""What is known of accelerators before one is rented: their memory, and the shapes of TPU slices."""
+
+import re
+from typing import Any, NamedTuple
+
+from cooper_jax.errors import require
+
+GIB = 2**30
+
+
+class Generation(NamedTuple):
+    kinds: tuple[str, ...]  # As JAX names a device.
+    memory: int  # What the compiler lets programs use, which is a little less than the chip has.
+    cores: int  # Of a chip. Google's names count cores.
+
+
+GENERATIONS = {
+    "v4": Generation(("TPU v4",), int(30.75 * GIB), 2),
+    "v5e": Generation(("TPU v5 lite", "TPU v5e"), int(15.75 * GIB), 1),
+    "v5p": Generation(("TPU v5", "TPU v5p"), int(95.74 * GIB), 2),
+    "v6e": Generation(("TPU v6 lite", "TPU v6e"), int(31.25 * GIB), 1),
+}
+_OTHER_NAMES = {"v5litepod": "v5e", "v5lite": "v5e", "trillium": "v6e"}
+
+
+class Slice(NamedTuple):
+    generation: str
+    chips: int
+
+    @classmethod
+    def parse(cls, name: str) -> "Slice":
+        """From an accelerator type, such as v5e-8, v5litepod-8 or v4-32."""
+        match = re.fullmatch(r"([a-z\d]+)-(\d{1,5})", name.strip().lower())
+        generation = _OTHER_NAMES.get(match[1], match[1]) if match else ""
+        require(
+            match and generation in GENERATIONS,
+            f"There is no TPU type {name}. Write GENERATION-SIZE, such as v5e-8, with one of {', '.join(GENERATIONS)}.",
+        )
+        assert match is not None
+        cores = GENERATIONS[generation].cores
+        sizes = [1, *(2**n for n in range(2, 9))] if cores == 1 else [2**n for n in range(3, 11)]
+        require(int(match[2]) in sizes, f"Cannot plan for {name}. Choose a {generation} size from {sizes}.")
+        return cls(generation, int(match[2]) // cores)
+
+    @property
+    def name(self) -> str:
+        return f"{self.generation}-{self.chips * GENERATIONS[self.generation].cores}"
+
+    @property
+    def topology(self) -> tuple[int, ...]:
+        """As near to a square, or for v4 and v5p to a cube, as doubling allows."""
+        if GENERATIONS[self.generation].cores == 2 and self.chips == 4:
+            return (2, 2, 1)
+        sides, doublings = 1 + GENERATIONS[self.generation].cores, self.chips.bit_length() - 1
+        return tuple(2 ** ((doublings + side) // sides) for side in range(sides))
+
+
+def memory_of(device: Any) -> int:
+    """The bytes that programs may use on one device, or 0 if that is unknown, as it is for a CPU."""
+    for generation in GENERATIONS.values():
+        if device.device_kind in generation.kinds:
+            return generation.memory
+    return 0 if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit", 0)

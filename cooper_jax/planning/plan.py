@@ -1,0 +1,114 @@
+"""Whether a run fits a TPU slice, by the word of the real compiler."""
+
+import dataclasses
+import importlib.util
+import logging
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from cooper_jax.errors import require
+from cooper_jax.parallel import Placement
+from cooper_jax.parallel.chips import Slice
+from cooper_jax.planning.programs import Program, bytes_per_device, working_bytes
+from cooper_jax.planning.rehearsal import Rehearsal, rehearse
+from cooper_jax.roles import Model
+from cooper_jax.runs.memory import advice
+from cooper_jax.runs.settings import Recipe, Run
+
+PAPER_REWARD_MODEL = "Qwen/Qwen2.5-Math-1.5B-Instruct"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Bytes are per chip. The peak is every model, which stays resident, and the program that needs most besides."""
+
+    tpu: str
+    mesh: dict[str, int]
+    fits: bool
+    peak_bytes_per_chip: int
+    bytes_per_chip: int
+    models: dict[str, dict[str, Any]]
+    programs: dict[str, dict[str, Any]]  # Empty if the models alone do not fit; the peak is then a lower bound.
+    advice: list[str]
+
+
+def make_plan(run: Run, tpu: str) -> Plan:
+    target = Slice.parse(tpu)
+    placement, models, programs = lower_run(run, _absent_devices(target))
+    resident, sizes = sum(model["bytes"] for model in models.values()), {}
+    if resident <= placement.memory:
+        log.info("Compiling for %s.", target.name)
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+            pending = {name: (program.shape, pool.submit(working_bytes, program)) for name, program in programs}
+            sizes = {name: {"shape": shape, "bytes": size.result()} for name, (shape, size) in pending.items()}
+    largest = max(sizes, key=lambda name: sizes[name]["bytes"], default="")
+    peak = resident + (sizes[largest]["bytes"] if sizes else 0)
+    phase = "training" if largest.endswith(("score", "gradient", "optimizer")) else "sampling" if sizes else "loading"
+    fits = peak <= placement.memory
+    remedies = [] if fits else advice(run, placement, phase)
+    return Plan(target.name, dict(placement.mesh.shape), fits, peak, placement.memory, models, sizes, remedies)
+
+
+def lower_run(run: Run, devices: Any) -> tuple[Placement, dict[str, Any], Iterator[tuple[str, Program]]]:
+    """The run's placement on these devices, the models that it holds, and its programs, lowered one by one."""
+    require(run.model, "No model was named. Pass --model, or bind Run.model.")
+    rehearsal = Rehearsal(run.prompt.max_tokens)
+    policy = rehearsal.open(run.model, ["policy"]).architecture
+    placement = run.hardware.place(devices, policy)
+    if not run.reward_model:  # A plan comes before the reward model is trained. Recipes that need none ignore it.
+        run = dataclasses.replace(run, reward_model=PAPER_REWARD_MODEL if policy.parameters > 1e9 else run.model)
+    names = _names(rehearse(run, placement, rehearsal), rehearsal.models)
+
+    counted: set[int] = set()  # A snapshot shares the weights that are not trained.
+    models = {}
+    for model, name in names.items():
+        own = [weight for weight in model.weights.values() if id(weight) not in counted]
+        counted.update(map(id, own))
+        moments = [model.weights[name] for name in model.learner.names] * 2 if model.learner else []
+        models[name] = {"source": model.origin.source, "bytes": bytes_per_device(own + moments)}
+
+    def programs() -> Iterator[tuple[str, Program]]:
+        taken: dict[str, Program] = {}
+        for (model, *_), (_, lower) in rehearsal.work.items():
+            for program in lower():
+                if not any(_same(program, other) for other in taken.values()):
+                    name = _unused(f"{names[model]}: {program.name}", taken)
+                    taken[name] = program
+                    yield name, program
+
+    return placement, models, programs()
+
+
+def _same(program: Program, other: Program) -> bool:
+    return program[:2] == other[:2] and program.lowered.as_text() == other.lowered.as_text()
+
+
+def _names(recipe: Recipe, models: list[Model]) -> dict[Model, str]:
+    named = {model: name for name, model in recipe.models.items()}
+    for model in models:
+        if model not in named:
+            copied = [name for other, name in named.items() if other.origin is model.origin]
+            named[model] = _unused(f"frozen {copied[0]}" if copied else "assistant or scorer", set(named.values()))
+    return named
+
+
+def _unused(name: str, taken: Any) -> str:
+    return next(each for each in (name, *(f"{name} {number}" for number in range(2, 1000))) if each not in taken)
+
+
+def _absent_devices(target: Slice) -> Any:
+    require(importlib.util.find_spec("libtpu"), "A plan needs the TPU compiler: pip install 'cooper_jax[tpu]'.")
+    from jax.experimental import topologies
+
+    # Told nothing, libtpu would ask a cloud metadata server which machine it is on.
+    os.environ.update(TPU_SKIP_MDS_QUERY="1", TPU_WORKER_HOSTNAMES="localhost", TPU_WORKER_ID="0")
+    os.environ.update(TPU_ACCELERATOR_TYPE="v5litepod-8", ALLOW_MULTIPLE_LIBTPU_LOAD="1")
+    one_chip = {"chips_per_host_bounds": (1, 1, 1)} if target.chips == 1 else {}
+    merged_cores = {"chip_config_name": "megacore"} if target.generation in ("v4", "v5p") else {}
+    topology = f"{target.generation}:{'x'.join(map(str, target.topology))}"
+    return topologies.get_topology_desc(topology, platform="tpu", **one_chip, **merged_cores).devices

@@ -1,0 +1,161 @@
+"""Run a recipe's own code on made-up data of the greatest length, noting each device program instead of running it."""
+
+import dataclasses
+import logging
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from cooper_jax.nn.network import Network
+from cooper_jax.nn.tiny import write_tiny_tokenizer
+from cooper_jax.nn.tokenizer import Tokenizer
+from cooper_jax.nn.weights import weights_of, with_weights
+from cooper_jax.parallel import Placement
+from cooper_jax.planning import programs
+from cooper_jax.planning.outline import Outline
+from cooper_jax.records import Attempt, Finish, Metrics, Problem
+from cooper_jax.roles import Model
+from cooper_jax.roles.engine import Engine, Readout
+from cooper_jax.rules import RulePool
+from cooper_jax.runs.evaluation import Evaluator
+from cooper_jax.runs.monitor import Watcher
+from cooper_jax.runs.settings import Recipe, Run, Setup
+from cooper_jax.sampling import Sample, Sampling
+from cooper_jax.training.learner import Learner
+from cooper_jax.training.losses import Loss
+from cooper_jax.training.packing import Example
+
+ROWS = 4  # Of data in the rehearsed step. Waves of sampling are scaled up to the real number.
+RIGHT, WRONG = "17", "4"
+
+
+class Rehearsal(Engine):
+    """It also stands in for endpoints, so that nothing is sent."""
+
+    def __init__(self, prompt_tokens: int) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            write_tiny_tokenizer(Path(folder))
+            self.tokenizer = Tokenizer(Path(folder))
+        self.prompt_tokens, self.scale = prompt_tokens, 1.0
+        self.models: list[Model] = []
+        # (model, what is done, what else decides the program) -> (size, how to lower it at that size).
+        self.work: dict[tuple[Any, ...], tuple[int, Callable[[], list[programs.Program]]]] = {}
+        self._random = np.random.default_rng(0)
+
+    def open(self, source: Any, roles: Sequence[str]) -> Outline:
+        return Outline(str(source), roles[0], self.tokenizer)
+
+    def hold(self, model: Model) -> None:
+        self.models.append(model)
+
+    def copy(self, network: Network, dtypes: Mapping[str, Any]) -> Network:
+        weights = weights_of(network)
+        copies = {
+            name: jax.ShapeDtypeStruct(weights[name].shape, dtype, sharding=weights[name].sharding)
+            for name, dtype in dtypes.items()
+        }
+        return with_weights(network, copies)
+
+    def generate(
+        self,
+        network: Network,
+        tokenizer: Tokenizer,
+        prompts: Sequence[np.ndarray],
+        samples: int,
+        sampling: Sampling,
+        seed: int,
+        first_index: int = 0,
+    ) -> list[list[Sample]]:
+        count, longest = max(round(len(prompts) * self.scale), 1), max(map(len, prompts), default=1)
+        self._note(
+            (network, "sample", samples, sampling),
+            count * longest,
+            lambda: programs.sampling(network, tokenizer, count, samples, longest, sampling),
+        )
+
+        def sample(number: int) -> Sample:
+            text = _completion(sampling.max_new_tokens - 1, (WRONG, RIGHT)[number % 2])
+            tokens = np.append(tokenizer.encode([text])[0], tokenizer.eos_ids[:1]).astype(np.int32)
+            return Sample(tokens, np.full(len(tokens), -1.0, np.float32), Finish.EOS, text)
+
+        return [[sample(number) for number in range(samples)]] * len(prompts)
+
+    def read(self, network: Network, readout: Readout, examples: Sequence[Example]) -> list[np.ndarray]:
+        longest = self._longest(examples)
+        self._note((network, "read", readout), _size(longest), lambda: programs.reading(network, readout, longest))
+        return [-self._random.random(len(example.tokens)) for example in examples]
+
+    def update(
+        self, network: Network, learner: Learner, loss: Loss, examples: Sequence[Example]
+    ) -> tuple[Network, Metrics]:
+        if examples:
+            longest = self._longest(examples)
+            self._note(
+                (network, "update", loss), _size(longest), lambda: programs.updating(network, learner, loss, longest)
+            )
+        return network, {"loss": 0.0, "grad_norm": 0.0, "skipped": 0}
+
+    def reply(self, requests: Sequence[str], *, temperature: float, max_new_tokens: int, seed: int) -> list[str | None]:
+        return [_completion(max_new_tokens, WRONG)] * len(requests)
+
+    def choose(self, requests: Sequence[str], words: Sequence[str]) -> np.ndarray:
+        return self._random.dirichlet(np.ones(len(words)), len(requests))
+
+    def _note(self, key: tuple[Any, ...], size: int, lower: Callable[[], list[programs.Program]]) -> None:
+        key = (next(model for model in self.models if model.network is key[0]), *key[1:])
+        if key not in self.work or size > self.work[key][0]:
+            self.work[key] = size, lower
+
+    def _longest(self, examples: Sequence[Example]) -> Example:
+        """One example with every field. At worst, the halves of a pair have only their question in common."""
+
+        def tokens(example: Example) -> int:
+            repeated = max(len(example.prefix) - self.prompt_tokens, 0) if example.rival else 0
+            return _size(example) + repeated
+
+        fields = {name: 1.0 for example in examples for member in example.members for name in member.fields}
+        return Example(np.zeros(0, np.int32), np.zeros(max(map(tokens, examples)), np.int32), fields)
+
+
+def rehearse(run: Run, placement: Placement, rehearsal: Rehearsal) -> Recipe:
+    """Take one step and evaluate once."""
+    placement = dataclasses.replace(placement, engine=rehearsal)
+    records = [_record(run, placement, number) for number in range(min(run.batch_size, ROWS))]
+    held_out = records[: run.held_out]
+    logging.disable(logging.WARNING)  # Warnings about made-up data would mislead.
+    try:
+        with RulePool(dataclasses.replace(run.rule, workers=1)) as rule:
+            evaluator = Evaluator(run.evaluation, held_out, rule, placement)
+            recipe = run.recipe.start(Setup(run, placement, rule, records, held_out, evaluator, Watcher(run.monitor)))
+            rehearsal.scale = run.batch_size / len(records)
+            recipe.step(records, seed=0)
+            if held_out:
+                rehearsal.scale = run.held_out / len(held_out)
+                recipe.evaluate()
+    finally:
+        logging.disable(logging.NOTSET)
+    return recipe
+
+
+def _record(run: Run, placement: Placement, number: int) -> Problem | Attempt:
+    question = _filled(f"Problem {number}?", run.prompt.max_tokens - 1)  # The chat template adds one token.
+    if run.recipe.reads == "attempts":  # The verifier shortens this to its own limit.
+        return Attempt(question, RIGHT, _completion(2**16, (WRONG, RIGHT)[number % 2]), label=bool(number % 2))
+    solution = _completion(placement.row_length - run.prompt.max_tokens - 1, RIGHT)
+    return Problem(question, RIGHT, ({"role": "user", "content": question},), solution)
+
+
+def _completion(length: int, answer: str) -> str:
+    return _filled(f"\n#### {answer}", length)
+
+
+def _filled(ending: str, length: int) -> str:
+    return ("Go on. " * length)[: max(length - len(ending), 0)] + ending
+
+
+def _size(example: Example) -> int:
+    return len(example.prefix) + example.size

@@ -1,0 +1,53 @@
+"""Host work that the hosts of a run divide between them. Each then holds every result, so they cannot disagree."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+import numpy as np
+
+from cooper_jax.parallel import hosts
+from cooper_jax.records import Assistant, Attempt
+from cooper_jax.rules import Judgement, RulePool
+from cooper_jax.scoring.scorers import Scorer
+
+
+class _Gathering(Future[list[Judgement]]):
+    """Hosts must enter collectives in one order, so the exchange waits until the recipe asks for the result."""
+
+    def __init__(self, own: Future[list[Judgement]]) -> None:
+        super().__init__()
+        self._own = own
+
+    def result(self, timeout: float | None = None) -> list[Judgement]:
+        if not self.done():
+            self.set_result([judgement for part in hosts.gather(self._own.result) for judgement in part])
+        return super().result()
+
+
+class DividedRule(RulePool):
+    def submit(self, attempts: Sequence[Attempt]) -> Future[list[Judgement]]:
+        return _Gathering(super().submit(hosts.own_share(attempts)))
+
+
+@dataclass(frozen=True)
+class DividedScorer:
+    scorer: Scorer
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        return np.array(hosts.divide(self.scorer.score, attempts), float)
+
+
+@dataclass(frozen=True)
+class DividedAssistant:
+    assistant: Assistant
+
+    def reply(self, requests: Sequence[str], *, temperature: float, max_new_tokens: int, seed: int) -> list[str | None]:
+        def ask(share: Sequence[str]) -> list[str | None]:
+            return self.assistant.reply(share, temperature=temperature, max_new_tokens=max_new_tokens, seed=seed)
+
+        return hosts.divide(ask, requests)
+
+    def choose(self, requests: Sequence[str], words: Sequence[str]) -> np.ndarray:
+        rows = hosts.divide(lambda share: self.assistant.choose(share, words), requests)
+        return np.reshape(rows, (len(requests), len(words)))
