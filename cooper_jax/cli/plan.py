@@ -18,6 +18,7 @@ from cooper_jax.cli.train import add_config_arguments
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("--tpu", required=True, metavar="TYPE", help="such as v4-8, v5e-8, v5litepod-8, v5p-16, v6e-4")
+    parser.add_argument("--exact", action="store_true", help="compile every program in full, not just the largest")
     parser.add_argument("--json", action="store_true", help="print the plan as one JSON object")
 
 
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     from cooper_jax.planning import make_plan
 
     given = {name: getattr(args, name) for name in ("model", "reward_model") if getattr(args, name)}
-    plan = make_plan(dataclasses.replace(load_config(args.config, args.bind), **given), args.tpu)
+    plan = make_plan(dataclasses.replace(load_config(args.config, args.bind), **given), args.tpu, args.exact)
     if args.json:
         print(json.dumps(dataclasses.asdict(plan)))
         return
@@ -42,7 +43,8 @@ def run(args: argparse.Namespace) -> None:
         "\nBesides, one at a time:" if plan.programs else "\nThe models alone are too large, so nothing was compiled."
     )
     for name, program in plan.programs.items():
-        print(f"  {_gib(program['bytes']):>10}  {name:<26}{program['shape']}")
+        size = ("" if program["exact"] else "~") + _gib(program["bytes"])
+        print(f"  {size:>10}  {name:<26}{program['shape']}")
     verdict = "It fits" if plan.fits else "It does not fit"
     print(f"\n{verdict}: {_gib(plan.peak_bytes_per_chip)} at the peak, of {_gib(plan.bytes_per_chip)} on each chip.")
     for remedy in plan.advice:

@@ -31,13 +31,15 @@ class Linear(nnx.Module):
         up = WeightSpec(f"{name}.weight{UP}", (layers, out, lora.rank), (None, axes[0], None), "zeros")
         self.lora_down = param(source, down) if lora.rank else None
         self.lora_up = param(source, up) if lora.rank else None
-        self.lora_scale = lora.scale
+        self.axes, self.lora_scale = axes, lora.scale
 
     def __call__(self, x: Float[Array, "... in"], placement: Placement) -> Float[Array, "... out"]:
-        y = placement.project(x, self.kernel[...])
+        y = placement.project(x, placement.gathered(self.kernel[...], *self.axes))
         if self.lora_down is not None and self.lora_up is not None:
             # Decoding keeps them apart too: merged into a bfloat16 kernel, most of a small change would round away.
-            y += placement.project(placement.project(x, self.lora_down[...]) * self.lora_scale, self.lora_up[...])
+            down = placement.gathered(self.lora_down[...], None, self.axes[1])
+            up = placement.gathered(self.lora_up[...], self.axes[0], None)
+            y += placement.project(placement.project(x, down) * self.lora_scale, up)
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)
 
 

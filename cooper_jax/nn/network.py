@@ -117,7 +117,10 @@ class Network(nnx.Module):
             return jnp.where(wanted, of_chunk(hidden, targets), 0.0)
 
         size = max(size for size in range(1, limit + 1) if length % size == 0)
-        order = jnp.argsort(~wanted, axis=1, stable=True)
+        # A stable sort by counting, which compiles seconds faster than argsort.
+        seen = jnp.cumsum(wanted, axis=1)
+        place = jnp.where(wanted, seen - 1, seen[:, -1:] + jnp.arange(length) - seen)
+        order = jnp.argmax(place[:, None, :] == jnp.arange(length)[:, None], axis=2)
 
         def chunks(array: Array) -> Array:
             ordered = jax.vmap(lambda row, index: row[index])(array, order)
@@ -129,5 +132,5 @@ class Network(nnx.Module):
             return jax.lax.cond(wanted.any(), of_chunk, lambda *_: jnp.zeros((rows, size)), hidden, targets)
 
         ordered = jax.lax.map(unless_empty, (chunks(hidden), chunks(targets), chunks(wanted)))
-        restored = jnp.take_along_axis(ordered.swapaxes(0, 1).reshape(rows, length), jnp.argsort(order, axis=1), axis=1)
+        restored = jnp.take_along_axis(ordered.swapaxes(0, 1).reshape(rows, length), place, axis=1)
         return jnp.where(wanted, restored, 0.0)

@@ -120,6 +120,13 @@ class Placement:
         """Inside jit: lay `array` out by its leading logical axes. With none, replicate it."""
         return jax.lax.with_sharding_constraint(array, self.sharding(axes, array.shape[: len(axes)]))
 
+    def gathered(self, weight: jax.Array, *axes: str | None) -> jax.Array:
+        """Inside jit: a weight in compute precision, whole along fsdp.
+
+        Left to itself, the TPU compiler multiplies by one narrow shard at a time, in a loop that is slow to compile.
+        """
+        return self.for_decoding().constrain(self.constrain(weight.astype(self.dtype), *axes), *axes)
+
     def put(self, tree: Tree, *axes: str | None) -> Tree:
         """Move NumPy arrays, which every host holds alike, onto the mesh."""
 

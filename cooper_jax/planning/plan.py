@@ -5,14 +5,16 @@ import importlib.util
 import logging
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
+
+import jax
 
 from cooper_jax.errors import require
 from cooper_jax.parallel import Placement
 from cooper_jax.parallel.chips import Slice
-from cooper_jax.planning.programs import Program, bytes_per_device, working_bytes
+from cooper_jax.planning.measuring import measure
+from cooper_jax.planning.programs import Program, bytes_per_device
 from cooper_jax.planning.rehearsal import Rehearsal, rehearse
 from cooper_jax.roles import Model
 from cooper_jax.runs.memory import advice
@@ -37,18 +39,19 @@ class Plan:
     advice: list[str]
 
 
-def make_plan(run: Run, tpu: str) -> Plan:
+def make_plan(run: Run, tpu: str, exact: bool = False) -> Plan:
     target = Slice.parse(tpu)
-    placement, models, programs = lower_run(run, _absent_devices(target))
-    resident, sizes = sum(model["bytes"] for model in models.values()), {}
+    placement, models, programs = lower_run(run, absent_devices(target))
+    resident = sum(model["bytes"] for model in models.values())
+    sizes: dict[str, dict[str, Any]] = {}
     if resident <= placement.memory:
         log.info("Compiling for %s.", target.name)
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-            pending = {name: (program.shape, pool.submit(working_bytes, program)) for name, program in programs}
-            sizes = {name: {"shape": shape, "bytes": size.result()} for name, (shape, size) in pending.items()}
+        for name, (program, need) in measure(programs, exact).items():
+            sizes[name] = {"shape": program.shape, "bytes": need.total, "exact": need.exact}
     largest = max(sizes, key=lambda name: sizes[name]["bytes"], default="")
     peak = resident + (sizes[largest]["bytes"] if sizes else 0)
-    phase = "training" if largest.endswith(("score", "gradient", "optimizer")) else "sampling" if sizes else "loading"
+    trains = any(f": {kind}" in largest for kind in ("score", "gradient", "optimizer"))
+    phase = "training" if trains else "sampling" if sizes else "loading"
     fits = peak <= placement.memory
     remedies = [] if fits else advice(run, placement, phase)
     return Plan(target.name, dict(placement.mesh.shape), fits, peak, placement.memory, models, sizes, remedies)
@@ -101,10 +104,11 @@ def _unused(name: str, taken: Any) -> str:
     return next(each for each in (name, *(f"{name} {number}" for number in range(2, 1000))) if each not in taken)
 
 
-def _absent_devices(target: Slice) -> Any:
+def absent_devices(target: Slice) -> Any:
     require(importlib.util.find_spec("libtpu"), "A plan needs the TPU compiler: pip install 'cooper_jax[tpu]'.")
     from jax.experimental import topologies
 
+    jax.config.update("jax_enable_compilation_cache", False)  # It can be read only where the chips are.
     # Told nothing, libtpu would ask a cloud metadata server which machine it is on.
     os.environ.update(TPU_SKIP_MDS_QUERY="1", TPU_WORKER_HOSTNAMES="localhost", TPU_WORKER_ID="0")
     os.environ.update(TPU_ACCELERATOR_TYPE="v5litepod-8", ALLOW_MULTIPLE_LIBTPU_LOAD="1")

@@ -1,7 +1,6 @@
-"""The jitted functions that training calls, lowered from shapes, and the memory that each one needs."""
+"""The jitted functions that training calls, lowered from shapes."""
 
 import math
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -52,19 +51,21 @@ def sampling(
         Program("decode", shape, decode.lower(decoder, state, table, until, settings), 0),
     ]
     if smaller := next_rows(cells * lanes, settings, placement):
-        compacting = compact.lower(decoder.ends, state, _on(placement, np.zeros(smaller, np.int32)))
-        programs.append(Program("compact", f"to {smaller} rows", compacting, 0, laid_out))
+        kept = _on(placement, np.zeros((placement.batch_shards, smaller), np.int32), "batch")
+        programs.append(
+            Program("compact", f"to {kept.size} rows", compact.lower(decoder.ends, state, kept), 0, laid_out)
+        )
     return programs
 
 
 def reading(network: Network, readout: Readout, longest: Example) -> list[Program]:
-    batch, shape = _batch(longest, network.placement)
+    batch, shape = batch_of(longest, network.placement)
     return [Program("score", shape, read_batch.lower(network, batch, readout), bytes_per_device([network]))]
 
 
 def updating(network: Network, learner: Learner, loss: Loss, longest: Example) -> list[Program]:
     placement, trained = network.placement, {name: weights_of(network)[name] for name in learner.names}
-    batch, shape = _batch(longest, placement)
+    batch, shape = batch_of(longest, placement)
     scalars = _on(placement, (np.float32(1), np.float32(1), np.int32(0)))
     applying = apply.lower(trained, {"first": trained, "second": trained}, trained, *scalars, learner.optimizer)
     return [
@@ -73,27 +74,12 @@ def updating(network: Network, learner: Learner, loss: Loss, longest: Example) -
     ]
 
 
-def working_bytes(program: Program) -> int:
-    """Compile it, and count what it needs on each chip besides the models."""
-    try:
-        usage: Any = program.lowered.compile().memory_analysis()
-    except jax.errors.JaxRuntimeError as error:  # The compiler refuses a program that alone is too large.
-        used = re.search(r"[Uu]sed ([\d.]+)([KMGT]) of .{1,12} hbm", str(error))
-        if not used:
-            raise
-        return int(float(used[1]) * 1024 ** (1 + "KMGT".index(used[2]))) - program.held + program.waiting
-    # Arguments that a program does not use are left out of its size.
-    arguments = max(usage.argument_size_in_bytes - program.held, 0)
-    results = usage.output_size_in_bytes - usage.alias_size_in_bytes
-    return arguments + results + usage.temp_size_in_bytes + usage.generated_code_size_in_bytes + program.waiting
-
-
 def bytes_per_device(trees: Iterable[Any]) -> int:
     leaves = jax.tree.leaves(list(trees))
     return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in leaves)
 
 
-def _batch(longest: Example, placement: Placement) -> tuple[Any, str]:
+def batch_of(longest: Example, placement: Placement) -> tuple[Any, str]:
     (batch,) = pack([longest], placement, trim=False).batches
     return _on(placement, batch, "batch"), "{} rows of {} tokens".format(*batch.last.shape)
 

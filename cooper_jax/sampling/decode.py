@@ -93,11 +93,12 @@ def prefill(
 def decode(
     decoder: Decoder, state: Decoding, stop_table: Int[Array, "states vocab"], until_rows: Array, sampling: Sampling
 ) -> tuple[Decoding, Written]:
-    """Write tokens until at most `until_rows` lanes are unfinished. Also returns a copy that every host can read."""
+    """Write until no shard has over `until_rows` lanes unfinished. Also returns a copy that every host can read."""
     network = decoder.ends
 
     def unfinished(state: Decoding) -> Array:
-        return (state.step < sampling.max_new_tokens) & (jnp.sum(state.written.states >= 0) > until_rows)
+        alive = (state.written.states >= 0).reshape(network.placement.batch_shards, -1).sum(axis=1)
+        return (state.step < sampling.max_new_tokens) & (alive.max() > until_rows)
 
     def advance(state: Decoding) -> Decoding:
         def choose_for_lane(logits: Array, key: Array) -> tuple[Array, Array]:
@@ -120,12 +121,21 @@ def decode(
 
 
 @jax.jit
-def compact(network: Network, state: Decoding, rows: Int[Array, " rows"]) -> Decoding:
-    """Keep these rows of the flattened batch, one to a cell, so that finished rows stop costing time."""
-    cells, lanes = jnp.divmod(rows, state.hidden.shape[1])
-    keys, hidden, written = jax.tree.map(lambda x: x[cells, lanes][:, None], (state.keys, state.hidden, state.written))
-    caches = [cache.keep(cells, lanes) for cache in state.caches]
-    return _placed(Decoding(state.step, state.prompt_lengths[cells], keys, hidden, written, caches), network)
+def compact(network: Network, state: Decoding, rows: Int[Array, "shards rows"]) -> Decoding:
+    """Keep these of each shard's rows, one to a cell, so that finished rows stop costing time.
+
+    A row never changes shard: a gather across devices would need room for a whole cache on each.
+    """
+
+    def keep(shard: Decoding, rows: Array) -> Decoding:
+        cells, lanes = jnp.divmod(rows, shard.hidden.shape[1])
+        by_lane = jax.tree.map(lambda x: x[cells, lanes][:, None], (shard.keys, shard.hidden, shard.written))
+        caches = [cache.keep(cells, lanes) for cache in shard.caches]
+        return Decoding(shard.step, shard.prompt_lengths[cells], *by_lane, caches)
+
+    shards = jax.tree.map(lambda x: x.reshape(len(rows), -1, *x.shape[1:]), state._replace(step=None))  # type: ignore[arg-type]
+    kept = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.vmap(keep)(shards, rows))
+    return _placed(kept._replace(step=state.step), network)
 
 
 def _forward(decoder: Decoder, tokens: Int[Array, "cells lanes"], state: Decoding) -> tuple[Array, list[Cache]]:

@@ -122,10 +122,10 @@ def prompt_capacity(length: int) -> int:
 
 
 def next_rows(rows: int, sampling: Sampling, placement: Placement) -> int:
-    """The size of the batch that a wave of `rows` shrinks to, or 0 if it runs to the end as it is."""
+    """How many rows each shard keeps when a wave of `rows` shrinks, or 0 if it runs to the end as it is."""
     per_shard = rows // placement.batch_shards // 2
     worthwhile = per_shard >= MIN_ROWS_PER_SHARD and sampling.max_new_tokens >= MIN_TOKENS_TO_COMPACT
-    return per_shard * placement.batch_shards if worthwhile else 0
+    return per_shard if worthwhile else 0
 
 
 def _finish_wave(
@@ -141,8 +141,10 @@ def _finish_wave(
             yield (problem, number), (tokens[row, : lengths[row]], log_probs[row, : lengths[row]], states[row])
         if (states < 0).all() or lengths.max() == sampling.max_new_tokens:
             return
-        kept = np.argsort(states < 0, kind="stable")[:smaller].astype(np.int32)  # Finished rows fill any spare places.
-        state, identities = compact(decoder.ends, state, placement.put(kept)), identities[kept]
+        finished = (states < 0).reshape(placement.batch_shards, -1)
+        kept = np.argsort(finished, kind="stable")[:, :smaller].astype(np.int32)  # Finished rows fill any spare places.
+        identities = np.take_along_axis(identities.reshape(*finished.shape, 2), kept[..., None], axis=1).reshape(-1, 2)
+        state = compact(decoder.ends, state, placement.put(kept, "batch"))
 
 
 def _sample(

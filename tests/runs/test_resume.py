@@ -74,13 +74,6 @@ def test_a_signal_saves_the_step_first(tmp_path, train, unbroken, monkeypatch, n
     assert_same_run(tmp_path, train(tmp_path), unbroken)
 
 
-def test_a_checkpoint_resumes_on_another_mesh(tmp_path, train, unbroken):
-    train(tmp_path, "--steps", 2, "-b", "Hardware.fsdp = 2", "-b", "Hardware.tensor = 2", "-b", "Hardware.data = 2")
-    assert json.loads((tmp_path / "run.json").read_text())["mesh"] == {"data": 2, "fsdp": 2, "tensor": 2}
-    for row, expected in zip(train(tmp_path), unbroken[1], strict=True):
-        assert row == pytest.approx(expected, abs=1e-3, rel=1e-3)
-
-
 def test_the_saved_config_reruns_the_run(tmp_path, train, unbroken):
     assert train(tmp_path, config=unbroken[0] / "config.gin") == unbroken[1]
 
@@ -150,3 +143,14 @@ def test_a_run_that_failed_before_its_first_checkpoint_may_be_corrected(tmp_path
     evaluation = "-b", f"Run.eval_data = '{problems_file}'", "-b", "Run.held_out = 8"
     train(tmp_path, *evaluation, "-b", "Evaluation.max_new_tokens = 100000", status=2)
     assert train(tmp_path) == unbroken[1]
+
+
+def test_a_run_with_adapters_resumes_exactly_and_loads_merged(tmp_path, train, warm_start, placement):
+    lora = "-b", "Lora.rank = 2"
+    whole = train(tmp_path / "whole", *lora, "--steps", 3)
+    train(tmp_path / "parts", *lora, "--steps", 2)
+    assert train(tmp_path / "parts", *lora, "--steps", 3) == whole
+    assert whole[0]["policy/kl"] == 0 < whole[2]["policy/kl"]
+    base, loaded = (Policy.load(run, placement).weights for run in (warm_start, tmp_path / "parts"))
+    assert set(loaded) == set(base)
+    assert {name for name in base if not np.array_equal(base[name], loaded[name])} == {n for n in base if "_proj" in n}

@@ -86,11 +86,15 @@ def test_waves_and_meshes_do_not_change_a_sample(policy, tiny_policy_folder, har
     assert tokens_of(policy.sample(PROBLEMS[2:], 4, SHORT, 3, first_index=2)) == expected[8:]
 
 
-def test_dropping_finished_rows_does_not_change_a_sample(policy, monkeypatch):
+@pytest.mark.parametrize(("shards", "shapes"), [(1, [(1, 8), (1, 4)]), (2, [(2, 4)])])
+def test_dropping_finished_rows_does_not_change_a_sample(tiny_policy_folder, monkeypatch, shards, shapes):
+    policy = Policy.load(tiny_policy_folder, Hardware(fsdp=shards, row_length=128).place())
     sampling, sizes, compact = Sampling(max_new_tokens=120, stop=("a", "b")), [], scheduler.compact
-    monkeypatch.setattr(scheduler, "compact", lambda *arguments: sizes.append(len(arguments[2])) or compact(*arguments))
+    monkeypatch.setattr(
+        scheduler, "compact", lambda *arguments: sizes.append(arguments[2].shape) or compact(*arguments)
+    )
     compacted = policy.sample(PROBLEMS[:2], 8, sampling, 0)
-    assert sizes == [8, 4]
+    assert sizes == shapes
     monkeypatch.setattr(scheduler, "MIN_TOKENS_TO_COMPACT", 1000)
     assert tokens_of(compacted) == tokens_of(policy.sample(PROBLEMS[:2], 8, sampling, 0))
     assert trainer_gap(policy, compacted, 1.0).max() < 1e-5

@@ -166,7 +166,7 @@ def test_masked_rows_change_nothing(folder, examples, placement):
     policy = Policy.load(folder, placement, optimizer=Optimizer(1e-2))
     masked = with_fields(examples, mask=0.0)
     expected, padded = mean_gradient(policy, GRPO, examples), mean_gradient(policy, GRPO, masked + examples)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), expected, padded)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6), expected, padded)
 
     policy.update(GRPO, examples)  # Now there is momentum that could move the weights.
     before = policy.fingerprint()

@@ -1,0 +1,151 @@
+"""`cooper plan`, and what the TPU compiler makes of our programs. libtpu is loaded in other processes only."""
+
+import dataclasses
+import importlib.util
+import json
+import math
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+from cooper_jax.cli import main
+from cooper_jax.config import ROOT, load_config
+from cooper_jax.launch import train
+from cooper_jax.nn.architecture import Architecture
+from cooper_jax.parallel.chips import Slice
+from cooper_jax.planning.plan import lower_run
+from cooper_jax.roles import engine
+from cooper_jax.sampling import scheduler
+from cooper_jax.training import learner
+
+needs_libtpu = pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the tpu extra")
+SIZES = json.loads((ROOT / "models/sizes.json").read_text())
+GIB = 2**30
+
+
+def output_of(*arguments):
+    finished = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr[-3000:]
+    return json.loads(finished.stdout)
+
+
+def plan(config, tpu):
+    return output_of("-m", "cooper_jax", "plan", config, "--tpu", tpu, "--json")
+
+
+@pytest.mark.parametrize(
+    ("name", "chips", "topology"),
+    [
+        ("v5e-1", 1, (1, 1)),
+        ("v5litepod-8", 8, (2, 4)),
+        ("V6E-16", 16, (4, 4)),
+        ("v6e-256", 256, (16, 16)),
+        ("v4-8", 4, (2, 2, 1)),
+        ("v4-32", 16, (2, 2, 4)),
+        ("v5p-128", 64, (4, 4, 4)),
+    ],
+)
+def test_googles_names_give_the_slice(name, chips, topology):
+    assert (Slice.parse(name).chips, Slice.parse(name).topology) == (chips, topology)
+
+
+@pytest.mark.parametrize("tpu", ["v3-8", "v5e", "v5e-3", "v4-4", "a100"])
+def test_an_unknown_tpu_is_refused(tpu, capsys):
+    assert main(["plan", "cooper_tiny", "--tpu", tpu]) == 2
+    assert tpu in capsys.readouterr().err
+
+
+def test_every_preset_has_its_sizes(tmp_path):
+    models = set()
+    for preset in set((ROOT / "models").glob("*.gin")) - {ROOT / "models/tiny.gin"}:
+        (tmp_path / "config.gin").write_text(f'include "models/{preset.name}"\nRun.recipe = @Grpo\n')
+        models.add(load_config(str(tmp_path / "config.gin")).model)
+    assert models == set(SIZES) and len(models) == 8
+
+
+def test_the_sizes_are_those_of_the_published_configs(shared_data):
+    def sizes(config):
+        names = "vocab_size width mlp_width layers heads kv_heads head_width tied_embeddings qkv_bias qk_norm"
+        return [getattr(Architecture.from_config(config), name) for name in names.split()]
+
+    ours = {name.partition("/")[2].removesuffix("-Instruct"): config for name, config in SIZES.items()}
+    files = list(shared_data.glob("model_configs/*/config.json"))
+    assert files
+    for file in files:
+        assert sizes(ours[re.sub("-(Base|Instruct)$", "", file.parent.name)]) == sizes(json.loads(file.read_text()))
+
+
+def test_the_programs_of_a_plan_are_those_that_training_runs(
+    tmp_path, tiny_policy_folder, tiny_reward_folder, monkeypatch
+):
+    """With prompts that fill the limit, and rows that hold any sequence, a real step has the largest shapes too."""
+    rows = [{"question": f"{n} and then what is it?", "answer": "1"} for n in range(2)]
+    (tmp_path / "data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    bindings = "Run.held_out = 0", "Run.batch_size = 2", "Prompt.max_tokens = 32", "Hardware.row_length = 128"
+    run = load_config("frozen_rm_tiny", [*bindings, "Hardware.fsdp = 2", "Hardware.tensor = 2"])
+    sources = {"model": tiny_policy_folder, "reward_model": tiny_reward_folder, "data": tmp_path / "data.jsonl"}
+    run = dataclasses.replace(run, steps=1, eval_data="", **{name: str(path) for name, path in sources.items()})
+    planned = {program.lowered.as_text() for _, program in lower_run(run, jax.devices())[2]}
+
+    ran = set()
+    jitted = {scheduler: ("lay_out", "prefill", "decode"), learner: ("accumulate", "apply"), engine: ("read_batch",)}
+    for module, names in jitted.items():
+        for name in names:
+            function = getattr(module, name)
+            monkeypatch.setattr(module, name, lambda *a, f=function: ran.add(f.lower(*a).as_text()) or f(*a))
+    train(run, tmp_path / "run")
+    assert len(ran) == 7 and len(planned - ran) == len(ran - planned) == 0
+
+
+@needs_libtpu
+def test_a_7b_policy_does_not_fit_four_small_chips():
+    result = plan("cooper_qwen2.5_7b", "v5e-4")
+    weights = 7_615_616_512  # From the model's card. Each has a float32 copy and two moments.
+    assert result["models"]["policy"]["bytes"] == pytest.approx(weights * 12 / 4, rel=1e-3)
+    assert not result["fits"] and result["peak_bytes_per_chip"] > result["bytes_per_chip"]
+    assert any("Lora.rank" in remedy for remedy in result["advice"])
+
+
+@needs_libtpu
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("config", "tpu"),
+    [
+        ("cooper_qwen2.5_1.5b_lora", "v5e-1"),
+        ("cooper_qwen2.5_1.5b", "v5e-8"),
+        ("cooper_qwen2.5_1.5b", "v6e-4"),
+        ("cooper_qwen2.5_7b", "v6e-16"),
+    ],
+)
+def test_the_configs_fit_their_slices(config, tpu):
+    result = plan(config, tpu)
+    largest = max(result["programs"].values(), key=lambda program: program["bytes"])
+    assert result["fits"] and largest["exact"]
+    assert {"policy: decode", "policy: gradient", "reward: gradient"} < set(result["programs"])
+    assert result["peak_bytes_per_chip"] == largest["bytes"] + sum(each["bytes"] for each in result["models"].values())
+    assert result["peak_bytes_per_chip"] > 6 * GIB  # Two models of 1.5B weights, at the very least.
+
+
+@needs_libtpu
+@pytest.mark.slow
+def test_training_holds_the_splash_kernel_and_decoding_gathers_no_weights():
+    texts = output_of(Path(__file__).with_name("compiled_text.py"), "cooper_qwen2.5_1.5b", "v5e-8")
+
+    def largest_gather(text):
+        shapes = re.findall(r"= (.*?) all-gather(?:-start)?\(", text)
+        sizes = [size for shape in shapes for size in re.findall(r"(?:bf16|f32)\[([\d,]+)\]", shape)]
+        return max((math.prod(map(int, size.split(","))) for size in sizes), default=0)
+
+    kernels = re.findall(
+        r"%(splash_mha_[a-z]+)\S* = .*custom_call_target=\"tpu_custom_call\"", texts["policy: gradient"]
+    )
+    assert set(kernels) == {"splash_mha_fwd", "splash_mha_dq", "splash_mha_dkv"}
+    smallest_kernel = 256 * 1536
+    assert largest_gather(texts["policy: gradient"]) >= smallest_kernel  # So the search does find gathered weights.
+    # Outside its loop, decoding gathers the log-probs for the host to read.
+    assert largest_gather("\n".join(line for line in texts["policy: decode"].splitlines() if "/while/" in line)) == 0
+    assert largest_gather(texts["policy: decode"]) == 256 * 3072
