@@ -91,6 +91,8 @@ def test_it_installs_from_the_source(notebook, tmp_path, monkeypatch, capsys, so
         names["cooper"]("no-such-command")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_it_runs_from_data_to_plot(notebook, tmp_path, monkeypatch, judge, guesser):
     parameters = {
         "MODEL": str(guesser),

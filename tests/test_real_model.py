@@ -16,7 +16,7 @@ from cooper_jax.records import Attempt, Problem
 from cooper_jax.roles import Policy, VerifyRM
 from cooper_jax.sampling import Sampling
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.ci]
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -115,7 +115,7 @@ def test_a_7b_policy_does_not_fit_four_small_chips():
 @pytest.mark.parametrize(
     ("config", "tpu"),
     [
-        ("cooper_qwen2.5_1.5b_lora", "v5e-1"),
+        pytest.param("cooper_qwen2.5_1.5b_lora", "v5e-1", marks=pytest.mark.ci),
         ("cooper_qwen2.5_1.5b", "v5e-8"),
         ("cooper_qwen2.5_1.5b", "v6e-4"),
         ("cooper_qwen2.5_7b", "v6e-16"),
