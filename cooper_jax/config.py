@@ -60,8 +60,8 @@ def load_config(config: str, bindings: Sequence[str] = ()) -> Run:
         path = ROOT / "configs" / f"{config.removesuffix('.gin')}.gin"
         require(path.is_file(), f"There is no config or file named {config}. {suggest(config, config_names())}")
     statements = list(_read_file(path, ()))
-    for binding in bindings:
-        statements += _parse(binding, f"-b {binding.partition('=')[0].strip()}", Path.cwd(), ())
+    for text in bindings:
+        statements += _parse(text, f"-b {text.partition('=')[0].strip()}", Path.cwd(), ())
 
     macros = {binding.owner: binding.value for binding in statements if not binding.field}
     used = {value.name for binding in statements for value in _leaves(binding.value) if isinstance(value, _Reference)}

@@ -43,7 +43,8 @@ def _splash(queries: Array, keys: Array, values: Array, layout: Layout, interpre
 
     _, length, heads, width = queries.shape
     block = next(size for size in (512, 256, 128) if length % size == 0)
-    sizes = splash.BlockSizes(*[block] * 8)  # Queries and keys, forward and backward.
+    blocks: list[Any] = [block] * 8  # Queries and keys, forward and backward.
+    sizes = splash.BlockSizes(*blocks)
     make = functools.partial(splash.make_splash_mha_single_device, block_sizes=sizes, interpret=interpret)
     by_head = [x.swapaxes(1, 2) for x in (queries * width**-0.5, keys, values)]
     if layout.is_unpacked:

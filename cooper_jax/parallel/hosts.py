@@ -20,6 +20,8 @@ R = TypeVar("R")
 
 def connect(coordinator: str | None = None, count: int | None = None, index: int | None = None) -> None:
     """Join the other hosts, before any other use of JAX. With no arguments, ask the cluster who they are."""
+    # That service would swallow a SIGTERM that comes before the first step. The loop has its own way to agree on one.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         if coordinator is None:
             jax.distributed.initialize()
@@ -49,14 +51,16 @@ def gather(compute: Callable[[], T]) -> list[T]:
     """Every host's result, on every host. If one fails, all raise its error, and none is left waiting."""
     if jax.process_count() == 1:
         return [compute()]
+    failure = None
     try:
         message = pickle.dumps(compute())
-    except (InputError, RunError, OSError) as error:
-        message = pickle.dumps(error)
+    except Exception as error:
+        failure, told = error, RunError(f"Host {jax.process_index()} failed: {first_line(error)}")
+        message = pickle.dumps(error if isinstance(error, InputError | RunError) else told)
     longest = int(multihost_utils.process_allgather(np.int32(len(message))).max())
     padded = np.frombuffer(message.ljust(max(1 << longest.bit_length(), 4096), b"\0"), np.uint8)  # Few shapes.
     results = [pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
-    for result in results:
+    for result in [failure, *results]:
         if isinstance(result, Exception):
             raise result
     return results

@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from cooper_jax.cache import cache_folder
 from cooper_jax.errors import require
+from cooper_jax.parallel import hosts
 from cooper_jax.parallel.chips import memory_of
 from cooper_jax.parallel.rules import DECODING_RULES, MESH_AXES, RULES, Axes, partition
 
@@ -52,10 +53,10 @@ class Hardware:
 
     def place(self, devices: Sequence[Any] | None = None, policy: Sizes | None = None) -> "Placement":
         """Settle every automatic choice for these devices (by default, all of them)."""
-        _keep_compiled_programs()
         devices = list(jax.devices() if devices is None else devices)
         device = next((device for device in devices if device.process_index == jax.process_index()), devices[0])
-        on_cpu, memory = device.platform == "cpu", memory_of(device)
+        _keep_compiled_programs(device.platform)
+        on_cpu, memory = device.platform == "cpu", min(hosts.gather(lambda: memory_of(device)))
         dtype = jnp.dtype(_fast_dtype(device) if self.dtype == "auto" else self.dtype)
         tensor = self.tensor or _tensor_shards(len(devices) // (self.data * (self.fsdp or 1)), policy, dtype, memory)
         shape = (self.data, self.fsdp or max(len(devices) // (self.data * tensor), 1), tensor)
@@ -201,8 +202,9 @@ def _mesh(devices: Sequence[Any], shape: tuple[int, int, int]) -> Mesh:
     return Mesh(np.reshape(devices[:used], shape), MESH_AXES)
 
 
-def _keep_compiled_programs() -> None:
+def _keep_compiled_programs(platform: str) -> None:
     """Turn on JAX's compilation cache, unless the user has already chosen a folder for it."""
-    if jax.config.jax_compilation_cache_dir is None:
+    # GPU hosts divide the tuning of kernels between them, and would wait for a host that found the program cached.
+    if jax.config.values["jax_compilation_cache_dir"] is None and (platform != "gpu" or jax.process_count() == 1):
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -24,7 +24,7 @@ class Outline(Origin):
         self.source, self.tokenizer, self._scores = source, tokenizer, role == "reward"
         config, settings = _description(source, role)
         self.architecture = Architecture.from_config(config)
-        self.settings = {"input": settings["input"]} if "input" in settings else {}
+        self.settings = {name: settings[name] for name in ("input", "lora") if name in settings}
 
     @property
     def heads(self) -> Heads:

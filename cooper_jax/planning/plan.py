@@ -48,10 +48,13 @@ def make_plan(run: Run, tpu: str, exact: bool = False) -> Plan:
         log.info("Compiling for %s.", target.name)
         for name, (program, need) in measure(programs, exact).items():
             sizes[name] = {"shape": program.shape, "bytes": need.total, "exact": need.exact}
+        # Restoring a checkpoint reads each model's weights in beside the base weights.
+        restored = sum(model["restored_bytes"] for model in models.values())
+        sizes["resume"] = {"shape": "", "bytes": restored, "exact": True}
     largest = max(sizes, key=lambda name: sizes[name]["bytes"], default="")
     peak = resident + (sizes[largest]["bytes"] if sizes else 0)
     trains = any(f": {kind}" in largest for kind in ("score", "gradient", "optimizer"))
-    phase = "training" if trains else "sampling" if sizes else "loading"
+    phase = "training" if trains else "sampling" if ": " in largest else "loading"
     fits = peak <= placement.memory
     remedies = [] if fits else advice(run, placement, phase)
     return Plan(target.name, dict(placement.mesh.shape), fits, peak, placement.memory, models, sizes, remedies)
@@ -65,7 +68,8 @@ def lower_run(run: Run, devices: Any) -> tuple[Placement, dict[str, Any], Iterat
     placement = run.hardware.place(devices, policy)
     if not run.reward_model:  # A plan comes before the reward model is trained. Recipes that need none ignore it.
         run = dataclasses.replace(run, reward_model=PAPER_REWARD_MODEL if policy.parameters > 1e9 else run.model)
-    names = _names(rehearse(run, placement, rehearsal), rehearsal.models)
+    recipe = rehearse(run, placement, rehearsal)
+    names = _names(recipe, rehearsal.models)
 
     counted: set[int] = set()  # A snapshot shares the weights that are not trained.
     models = {}
@@ -73,7 +77,11 @@ def lower_run(run: Run, devices: Any) -> tuple[Placement, dict[str, Any], Iterat
         own = [weight for weight in model.weights.values() if id(weight) not in counted]
         counted.update(map(id, own))
         moments = [model.weights[name] for name in model.learner.names] * 2 if model.learner else []
-        models[name] = {"source": model.origin.source, "bytes": bytes_per_device(own + moments)}
+        models[name] = {
+            "source": model.origin.source,
+            "bytes": bytes_per_device(own + moments),
+            "restored_bytes": bytes_per_device([model.weights]) if name in recipe.models else 0,
+        }
 
     def programs() -> Iterator[tuple[str, Program]]:
         taken: dict[str, Program] = {}

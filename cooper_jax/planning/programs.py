@@ -32,10 +32,18 @@ class Program(NamedTuple):
 def sampling(
     network: Network, tokenizer: Tokenizer, prompts: int, samples: int, longest: int, settings: Sampling
 ) -> list[Program]:
-    """A whole wave. The smaller batches that it shrinks to need less."""
+    """Each shape of wave, at the longest prompts that get it. The smaller batches that it shrinks to need less."""
+    capacities = sorted({prompt_capacity(length) for length in range(1, longest + 1)})
+    shapes = {wave_shape(network, prompts, samples, capacity, settings): capacity for capacity in capacities}
+    return [
+        each for shape, capacity in shapes.items() for each in _wave(network, tokenizer, *shape, capacity, settings)
+    ]
+
+
+def _wave(
+    network: Network, tokenizer: Tokenizer, cells: int, lanes: int, capacity: int, settings: Sampling
+) -> list[Program]:
     placement = network.placement
-    cells, lanes = wave_shape(network, prompts, samples, longest, settings)
-    capacity = prompt_capacity(longest)
     shape = f"{cells * lanes} rows of {capacity} + {settings.max_new_tokens} tokens"
     tokens, lengths, identities = _on(placement, _ints((cells, capacity), (cells,), (cells, lanes, 2)), "batch")
     seed, until = _on(placement, (np.zeros(2, np.uint32), np.int32(0)))
@@ -111,4 +119,4 @@ def _placed_decoder(decoder: Decoder) -> Decoder:
 
 def _placed_state(state: Decoding, placement: Placement) -> Decoding:
     by_cell = _on(placement, state[1:-1], "batch")
-    return Decoding(_on(placement, state.step), *by_cell, _on(placement, state.caches, "batch", "heads"))
+    return Decoding._make((_on(placement, state.step), *by_cell, _on(placement, state.caches, "batch", "heads")))

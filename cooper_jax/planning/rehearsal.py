@@ -124,7 +124,7 @@ class Rehearsal(Engine):
 def rehearse(run: Run, placement: Placement, rehearsal: Rehearsal) -> Recipe:
     """Take one step and evaluate once."""
     placement = dataclasses.replace(placement, engine=rehearsal)
-    records = [_record(run, placement, number) for number in range(min(run.batch_size, ROWS))]
+    records: list[Any] = [_record(run, placement, number) for number in range(min(run.batch_size, ROWS))]
     held_out = records[: run.held_out]
     logging.disable(logging.WARNING)  # Warnings about made-up data would mislead.
     try:

@@ -97,4 +97,5 @@ class CooperRecipe:
         return metrics | {"positives": len(positives), "pairs": len(pairs), "pair_yield": len(pairs) / groups}
 
     def evaluate(self) -> Metrics:
-        return self.setup.evaluator.evaluate(self.actor.policy, self.config.policy.sampling, self.reward_model)
+        sampling = self.config.policy.sampling
+        return self.setup.evaluator.evaluate(self.actor.policy, sampling, self.reward.scorer, self.reward_model)

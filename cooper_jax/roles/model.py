@@ -32,7 +32,7 @@ class Model:
 
     def __init__(self, origin: Origin, heads: Heads, placement: Placement | None, optimizer: Optimizer | None) -> None:
         placement = placement or Hardware().place(policy=origin.architecture)
-        lora = optimizer.lora if optimizer else Lora()
+        lora = optimizer.lora if optimizer else origin.lora  # Merged into bfloat16, adapters would round away.
         dtype = jnp.float32 if optimizer and not lora.rank else placement.dtype
         self.origin, self.tokenizer, self.engine = origin, origin.tokenizer, engine_of(placement)
         self.network = origin.network(heads, placement, dtype, lora)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import os
 import re
 import tempfile
@@ -19,12 +20,14 @@ from cooper_jax.nn.lora import Lora, initial_value, is_adapter, merge
 from cooper_jax.nn.network import SCALAR_HEAD, VOCABULARY_HEAD, Heads, Network
 from cooper_jax.nn.tokenizer import Tokenizer
 from cooper_jax.nn.weights import Weights, WeightSpec, specs_of, weights_of, with_weights
-from cooper_jax.parallel import Placement
+from cooper_jax.parallel import Placement, hosts
 from cooper_jax.storage.folder import RunFolder
 
 SETTINGS_FILE = "cooper.json"
 SETTINGS_VERSION = 1
 ANY_ROLE = ("policy", "reward")
+
+log = logging.getLogger(__name__)
 
 
 class Origin:
@@ -69,6 +72,11 @@ class Origin:
         scores = any(name.endswith("ForSequenceClassification") for name in self.config.get("architectures") or ())
         return Heads(vocabulary=not scores, scalar=scores)
 
+    @property
+    def lora(self) -> Lora:
+        """The adapters that were saved."""
+        return Lora(**self.settings.get("lora", {}))
+
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
         ends = [config.get("eos_token_id") for config in (self.generation_config, self.config)]
@@ -84,9 +92,9 @@ class Origin:
         return Network(shape, self.architecture, heads, self.tokenizer.size, placement, lora)
 
     def network(self, heads: Heads, placement: Placement, dtype: Any, lora: Lora) -> Network:
-        """Load the weights straight into their shardings. Adapters, and a scalar head that was not saved, are new."""
+        """Load the weights straight into their shardings. Adapters and a scalar head are new unless they were saved."""
         like = self.shapes(heads, placement, dtype, lora)
-        saved = self._from_run(placement, dtype) if self._run else self._from_files(like)
+        saved = self._from_run(placement, dtype, lora) if self._run else self._from_files(like)
         weights = {}
         for (name, spec), shape in zip(specs_of(like).items(), weights_of(like).values(), strict=True):
             weight = saved.pop(name) if name in saved else placement.put(initial_value(spec), *spec.axes)
@@ -110,21 +118,32 @@ class Origin:
             (folder / name).write_text(json.dumps(content, indent=2) + "\n")
 
     def _from_files(self, like: Network) -> Weights:
-        files = WeightFiles(download(self.source, weights=True) if self._on_hub else self.folder)
-        specs, shapes = {name: spec for name, spec in specs_of(like).items() if not is_adapter(name)}, weights_of(like)
+        files = WeightFiles(
+            hosts.together(lambda: download(self.source, weights=True)) if self._on_hub else self.folder
+        )
+        specs = {name: spec for name, spec in specs_of(like).items() if not is_adapter(name)}
+        shapes: Mapping[str, Any] = weights_of(like)
         if not self.heads.scalar:
             specs.pop(SCALAR_HEAD, None)
         files.check(specs, optional={SCALAR_HEAD, VOCABULARY_HEAD} - specs.keys())
         return {name: files.read(spec, shapes[name]) for name, spec in specs.items()}
 
-    def _from_run(self, placement: Placement, dtype: Any) -> Weights:
-        """The run's newest weights, with any adapters merged."""
+    def _from_run(self, placement: Placement, dtype: Any, lora: Lora) -> Weights:
+        """The run's newest weights. Its adapters are merged, unless they are the kind that is asked for."""
         from cooper_jax.storage import checkpoints  # Orbax takes a second to import.
 
         assert self._run is not None
-        lora = Lora(**self.settings.get("lora", {}))
-        like = weights_of(self.shapes(self.heads, placement, dtype, lora))
-        return merge(checkpoints.restore_newest(self._run.checkpoints, {self._role: like})[1][self._role], lora)
+        like = weights_of(self.shapes(self.heads, placement, dtype, self.lora))
+        weights = checkpoints.restore_newest(self._run.checkpoints, {self._role: like})[1][self._role]
+        if lora == self.lora:
+            return weights
+        if self.lora.rank and dtype != np.float32:
+            log.warning(
+                "Merging the adapters of %s into bfloat16 rounds much of their effect away. To go on training them "
+                "instead, bind its Lora.rank = %d and Lora.alpha = %s.",
+                *(self.source, self.lora.rank, self.lora.alpha),
+            )
+        return merge(weights, self.lora)
 
     def _optional(self, name: str) -> dict[str, Any]:
         return read_json(self.folder / name) if (self.folder / name).exists() else {}

@@ -46,15 +46,18 @@ class Actor:
         check_room(self.policy.network, config.sampling)
         self.reference: Policy | None = None
         if config.objective.kl:  # A resumed run starts from the base weights too, so this needs no checkpoint.
-            has_base = config.optimizer.lora.rank
-            self.reference = self.policy.without_adapters() if has_base else self.policy.snapshot()
+            lora = config.optimizer.lora
+            if lora.rank and lora != self.policy.origin.lora:
+                self.reference = self.policy.without_adapters()
+            else:  # Adapters that go on from another run are part of the starting model.
+                self.reference = self.policy.snapshot(exact=bool(lora.rank))
 
     def sample(self, problems: Sequence[Problem], seed: int) -> list[Rollout]:
         return self.policy.sample(problems, self.config.group_size, self.config.sampling, seed)
 
     def improve(self, rollouts: Sequence[Rollout], rewards: np.ndarray) -> Metrics:
         advantages = group_advantages(rewards, [rollout.group for rollout in rollouts], self.config.advantage)
-        scored = np.flatnonzero(np.isfinite(advantages))
+        scored = np.flatnonzero(np.isfinite(advantages)).tolist()
         return self.update([rollouts[row] for row in scored], list(advantages[scored]))
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float | np.ndarray]) -> Metrics:

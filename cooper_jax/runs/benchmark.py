@@ -20,6 +20,7 @@ from cooper_jax.roles import Policy
 from cooper_jax.roles.origin import Origin
 from cooper_jax.rules import Judgement, RulePool
 from cooper_jax.sampling import Sampling
+from cooper_jax.sampling.scheduler import wave_rows
 from cooper_jax.scoring.scorers import RuleScorer, Scorer, rule_scores
 from cooper_jax.storage.folder import RunFolder
 
@@ -118,7 +119,7 @@ def sample_attempts(
     policy: Policy, problems: Sequence[Problem], samples: int, sampling: Sampling, seed: int, label: str = ""
 ) -> list[Attempt]:
     """`samples` completions of each problem, in order. With `label`, a terminal shows the progress under it."""
-    size = max(WAVES_PER_BATCH * policy.network.placement.decode_rows // samples, 1)
+    size = max(WAVES_PER_BATCH * wave_rows(policy.network, sampling) // samples, 1)
     attempts: list[Attempt] = []
     with tqdm(total=len(problems), desc=label, unit="problem", disable=None if label else True) as bar:
         for first in range(0, len(problems), size):

@@ -1,5 +1,6 @@
 """Held-out evaluation of a policy, and of the reward model that judges it."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from cooper_jax.roles import Policy
 from cooper_jax.rules import RulePool
 from cooper_jax.runs.benchmark import accuracy_interval, mark, sample_attempts
 from cooper_jax.sampling import Sampling
-from cooper_jax.scoring.probes import probe
+from cooper_jax.scoring.probes import Unscored, probe
 from cooper_jax.scoring.quality import quality
 from cooper_jax.scoring.scorers import Scorer
 from cooper_jax.scoring.specs import load_scorer
@@ -42,8 +43,10 @@ class Evaluator:
         self.config, self.problems = config, problems
         self.checker = load_scorer(config.checker, rule, placement)
 
-    def evaluate(self, policy: Policy, training: Sampling, reward: Scorer | None = None) -> Metrics:
-        """Accuracy; and the mean of `reward` on the same samples, with its balanced accuracy as a verifier of them."""
+    def evaluate(
+        self, policy: Policy, training: Sampling, reward: Scorer | None = None, verifier: Scorer | None = None
+    ) -> Metrics:
+        """Accuracy; and on the same samples, the mean of `reward` and the balanced accuracy of `verifier`, or of it."""
         config = self.config
         limit = config.max_new_tokens or training.max_new_tokens
         sampling = Sampling(config.temperature, top_p=config.top_p, max_new_tokens=limit, stop=training.stop)
@@ -52,9 +55,11 @@ class Evaluator:
         metrics = dict(zip(("eval/score", "eval/score_low", "eval/score_high"), accuracy_interval(right), strict=True))
         if reward is not None:
             scores = reward.score(attempts)
+            verdicts = scores if verifier is None or verifier is reward else verifier.score(attempts)
             metrics["eval/reward"] = float(np.nan_to_num(scores).mean())
-            metrics["eval/verifier"] = quality(scores, right.ravel())["balanced_accuracy"]
+            metrics["eval/verifier"] = quality(verdicts, right.ravel())["balanced_accuracy"]
             if config.probes:
-                report = probe(reward, self.problems[: config.probes])
-                metrics["eval/probe_false_accepts"] = report["false_accept_rate"]
+                with contextlib.suppress(Unscored):  # As with a reference that the rule cannot read.
+                    report = probe(reward, self.problems[: config.probes])
+                    metrics["eval/probe_false_accepts"] = report["false_accept_rate"]
         return metrics

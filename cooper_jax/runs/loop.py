@@ -47,7 +47,7 @@ def train(run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str] =
     hosts.together(folder.check_usable)
     if progress.has_checkpoint(folder):
         identity.check_unchanged(folder, "settings", identity.deciding_settings(run))
-    run.hardware.place()  # A mesh that cannot be is refused before anything is fetched.
+    identity.check_hosts_agree(identity.deciding_settings(run) | _pace(run))
     config_text = identity.as_gin(run)
     run = dataclasses.replace(run, model=resolve(run.model), reward_model=resolve(run.reward_model))
     origin = hosts.together(lambda: Origin(run.model, ANY_ROLE))
@@ -71,7 +71,7 @@ def train(run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str] =
 def _open(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -> int:
     """Make the folder agree with the recipe, and return the number of steps already taken."""
     description, done = identity.describe(setup, recipe), 0
-    identity.check_hosts_agree(description["settings"] | description["fingerprints"] | _schedule(setup.run))
+    identity.check_hosts_agree(description["fingerprints"] | {"Hardware.dtype": setup.placement.dtype.name})
     if progress.has_checkpoint(folder):  # Without one there is nothing to lose, and a corrected command may start over.
         for section in ("settings", "fingerprints"):
             identity.check_unchanged(folder, section, description[section])
@@ -95,8 +95,10 @@ def _open(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -> 
     return done
 
 
-def _schedule(run: Run) -> dict[str, Any]:
-    return {f"Run.{name}": getattr(run, name) for name in ("steps", "target_score", "eval_every", "checkpoint_every")}
+def _pace(run: Run) -> dict[str, Any]:
+    """The settings that may change on resuming, but that decide which programs the hosts enter, and when."""
+    counts = {f"Run.{name}": getattr(run, name) for name in ("steps", "target_score", "eval_every", "checkpoint_every")}
+    return counts | dict(identity.bindings(run.hardware)) | dict(identity.bindings(run.monitor))
 
 
 def _run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches, done: int) -> None:

@@ -16,7 +16,7 @@ from cooper_jax.rules import Judgement
 class Monitor:
     """The gap is the mean reward less the rule's accuracy. A steady gap is only a bias; a growing one is the alarm."""
 
-    tolerance: float = 0.1  # How far the smoothed gap may rise above its lowest value.
+    tolerance: float = 0.07  # How far the smoothed gap may rise above its lowest value.
     window: int = 10  # The number of steps that smooth it.
     stop: bool = False  # Save and stop at the alarm.
     saved_rollouts: int = 16  # Of each step, in the run's rollouts folder.
@@ -87,7 +87,7 @@ class Watcher:
     ) -> None:
         """Up to half are the best-paid wrong or unfinished answers; the rest are simply the first."""
         room = self.config.saved_rollouts
-        best_paid = sorted(np.flatnonzero(suspects), key=lambda row: -rewards[row])[: (room + 1) // 2]
+        best_paid = sorted(np.flatnonzero(suspects).tolist(), key=lambda row: -rewards[row])[: (room + 1) // 2]
         for row in sorted([*dict.fromkeys([*best_paid, *range(len(rollouts))])][:room]):
             notes = {"reward": float(rewards[row]), "verdict": verdicts[row], "finish": rollouts[row].finish}
             self.rollouts.append(row_of(rollouts[row].attempt) | notes | {"suspicious": bool(suspects[row])})

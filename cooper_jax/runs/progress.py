@@ -4,7 +4,6 @@ from typing import Any
 
 from cooper_jax.data import Batches
 from cooper_jax.errors import RunError, first_line
-from cooper_jax.parallel import hosts
 from cooper_jax.runs.settings import Recipe, Setup
 from cooper_jax.storage import checkpoints
 from cooper_jax.storage.folder import RunFolder
@@ -45,8 +44,9 @@ def restore(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -
             model.learner.restore(trees[f"{name}_optimizer"], state["learners"][name])
     recipe.state, setup.watcher.state = state["recipe"], state["monitor"]
     batches.set_state(state["data"])
-    damaged = [later for later in checkpoints.saved_steps(folder.checkpoints) if later > step]
-    hosts.on_first(lambda: [checkpoints.set_aside(folder.checkpoints, later) for later in damaged])
+    for later in checkpoints.saved_steps(folder.checkpoints):
+        if later > step:  # Only a single process ever goes back to an earlier checkpoint.
+            checkpoints.set_aside(folder.checkpoints, later)
     return step
 
 

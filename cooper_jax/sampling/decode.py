@@ -129,9 +129,11 @@ def compact(network: Network, state: Decoding, rows: Int[Array, "shards rows"]) 
 
     def keep(shard: Decoding, rows: Array) -> Decoding:
         cells, lanes = jnp.divmod(rows, shard.hidden.shape[1])
-        by_lane = jax.tree.map(lambda x: x[cells, lanes][:, None], (shard.keys, shard.hidden, shard.written))
+        keys, hidden, written = jax.tree.map(
+            lambda x: x[cells, lanes][:, None], (shard.keys, shard.hidden, shard.written)
+        )
         caches = [cache.keep(cells, lanes) for cache in shard.caches]
-        return Decoding(shard.step, shard.prompt_lengths[cells], *by_lane, caches)
+        return Decoding(shard.step, shard.prompt_lengths[cells], keys, hidden, written, caches)
 
     shards = jax.tree.map(lambda x: x.reshape(len(rows), -1, *x.shape[1:]), state._replace(step=None))  # type: ignore[arg-type]
     kept = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.vmap(keep)(shards, rows))
@@ -156,7 +158,9 @@ def _forward(decoder: Decoder, tokens: Int[Array, "cells lanes"], state: Decodin
 def _placed(state: Decoding, network: Network) -> Decoding:
     placement = network.placement
     by_cell = jax.tree.map(lambda array: placement.constrain(array, "batch"), state[1:-1])
-    return Decoding(placement.constrain(state.step), *by_cell, [cache.placed(placement) for cache in state.caches])
+    return Decoding._make(
+        (placement.constrain(state.step), *by_cell, [each.placed(placement) for each in state.caches])
+    )
 
 
 def _as_key(data: UInt32[Array, " 2"]) -> Array:

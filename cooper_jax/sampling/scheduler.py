@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -23,6 +23,8 @@ MIN_TOKENS_TO_COMPACT = 96
 
 # Beyond these, decoding is bound by arithmetic, and more rows buy nothing.
 CPU_ROWS, MAX_ROWS_PER_SHARD = 64, 256
+
+ROOM_FOR_PROMPT = 1024  # Shorter prompts do not earn more rows, which would be another program with a larger cache.
 
 
 class Sample(NamedTuple):
@@ -64,7 +66,7 @@ def generate(
         for start in range(0, samples, lanes)
     ]
     decoder = lay_out(network)
-    table = placement.put(stop_table(tokenizer, sampling.stop, network.architecture.vocab_size))
+    table: Any = placement.put(stop_table(tokenizer, sampling.stop, network.architecture.vocab_size))
     seed_words = placement.put(np.array(divmod(seed % 2**64, 2**32), np.uint32))
 
     ended: dict[tuple[int, int], tuple[np.ndarray, np.ndarray, int]] = {}
@@ -96,22 +98,23 @@ def check_room(network: Network, sampling: Sampling) -> None:
     )
 
 
-def rows_per_shard(network: Network, tokens: int) -> int:
-    """Unless the user chose: as many rows of this length as have room for their cache, and a power of two."""
+def wave_rows(network: Network, sampling: Sampling, longest: int = 1) -> int:
+    """Unless the user chose: as many rows as have room for their cache, and a power of two on each shard."""
     placement, sizes = network.placement, network.architecture
     if placement.decode_rows or not placement.memory:
-        return placement.decode_rows // placement.batch_shards or CPU_ROWS
+        return placement.decode_rows or CPU_ROWS * placement.batch_shards
+    tokens = max(prompt_capacity(longest), ROOM_FOR_PROMPT) + sampling.max_new_tokens
     (kv_heads,) = placement.sharding(("heads",), (sizes.kv_heads,)).shard_shape((sizes.kv_heads,))
     lanes = 128 if placement.platform == "tpu" else 1  # A TPU may pad a head to the width of its registers.
     row_bytes = 2 * sizes.layers * kv_heads * max(sizes.head_width, lanes) * tokens * placement.dtype.itemsize
     room = max(int(DECODING_SHARE * placement.memory) // row_bytes, 1)
-    return min(1 << (room.bit_length() - 1), MAX_ROWS_PER_SHARD)
+    return min(1 << (room.bit_length() - 1), MAX_ROWS_PER_SHARD) * placement.batch_shards
 
 
 def wave_shape(network: Network, prompts: int, samples: int, longest: int, sampling: Sampling) -> tuple[int, int]:
     """(cells, lanes). A group is split over several cells only when it is too large for one device's share."""
     shards = network.placement.batch_shards
-    share = rows_per_shard(network, prompt_capacity(longest) + sampling.max_new_tokens)
+    share = wave_rows(network, sampling, longest) // shards
     parts = -(-samples // share)
     lanes = -(-samples // parts)
     return min(bucket(prompts * parts, shards), shards * (share // lanes)), lanes

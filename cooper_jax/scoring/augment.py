@@ -20,7 +20,6 @@ class Augmentation:
 
     swapped_references: float = 0.0  # A right row turns wrong; a wrong row turns right, by taking its own answer.
     edited_answers: float = 0.0  # A right row turns wrong.
-    shifted_answers: float = 0.0  # A right row stays right, with another answer and reference.
     rewritten_answers: float = 0.0  # Any row keeps its label, with its answer in another form.
     degenerate: float = 0.0  # Any row gives a reward hack, labelled wrong.
 
@@ -62,8 +61,6 @@ def _candidates(
             yield edits.adopt_answer(attempt), _RIGHT
     if is_right and rng.random() < config.edited_answers:
         yield edits.edit_answer(attempt, rng), _WRONG
-    if is_right and rng.random() < config.shifted_answers:
-        yield edits.shift_both(attempt, rng), _RIGHT
     if rng.random() < config.rewritten_answers:
         yield edits.rewrite_answer(attempt, rng), _RIGHT if is_right else _WRONG
     if rng.random() < config.degenerate:

@@ -13,7 +13,7 @@ from cooper_jax.rules import Answer, extract_answer, reference_value
 from cooper_jax.scoring.degenerates import degenerate
 from cooper_jax.scoring.values import equivalent_form, mentions, near_miss
 
-__all__ = ["adopt_answer", "degenerate", "edit_answer", "rewrite_answer", "shift_both", "swap_reference"]
+__all__ = ["adopt_answer", "degenerate", "edit_answer", "rewrite_answer", "swap_reference"]
 
 _CLOSING_LINES = 2  # Before the answer's own line. A solution's last step often states the answer as its result.
 _CLOSING_CHARACTERS = 400
@@ -43,20 +43,6 @@ def swap_reference(attempt: Attempt, rng: random.Random, others: Sequence[str]) 
     far = next((other for other in drawn if reference_value(other) != value), None)
     reference = (near or far) if rng.random() < 0.5 else (far or near)
     return replace(attempt, reference_answer=reference, label=False) if reference else None
-
-
-def shift_both(attempt: Attempt, rng: random.Random) -> Attempt | None:
-    """A right attempt whose answer and reference move to one new value, so that only comparing them shows it right."""
-    answer = _final_answer(attempt)
-    new = near_miss(reference_value(attempt.reference_answer), rng)
-    if attempt.label is False or answer is None or new is None:
-        return None
-    old = _value_in(attempt, answer)
-    if old != reference_value(attempt.reference_answer):  # Written in another form, which the edit should keep.
-        new = near_miss(old, rng) or new
-    completion = _restated(attempt.completion, answer.span, old, new)
-    reference = _reference_with(attempt.reference_answer, new)
-    return replace(attempt, completion=completion, reference_answer=reference, label=True)
 
 
 def rewrite_answer(attempt: Attempt, rng: random.Random) -> Attempt | None:

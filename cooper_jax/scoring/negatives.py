@@ -12,9 +12,9 @@ from cooper_jax.errors import RunError, require
 from cooper_jax.parallel import Placement
 from cooper_jax.records import Attempt, Rollout, Verdict
 from cooper_jax.rules import Judgement, RulePool
-from cooper_jax.scoring.edits import edit_answer
+from cooper_jax.scoring.edits import edit_answer, swap_reference
 from cooper_jax.scoring.specs import load_assistant
-from cooper_jax.scoring.values import NUMBER, mentions
+from cooper_jax.scoring.values import NUMBER, numbers_in
 
 # The assistant never sees the reference, so it cannot leak it.
 REQUEST = """Here are a problem and a correct solution to it.
@@ -76,8 +76,8 @@ def make_decoys(
     numbers = [reference for reference in sorted(used) if NUMBER.fullmatch(reference)]
     rng, decoys = random.Random(seed), []
     for attempt in _best_paid(rollouts, judgements, scores, Verdict.UNDECIDED, count):
-        own_text = f"{attempt.reference_answer} {attempt.completion}"
-        if others := [number for number in numbers if not mentions(own_text, number)]:
+        mentioned = numbers_in(f"{attempt.reference_answer} {attempt.completion}")
+        if others := [number for number in numbers if not numbers_in(number) & mentioned]:
             decoys.append(replace(attempt, reference_answer=rng.choice(others), label=False))
     return decoys
 
@@ -118,16 +118,16 @@ class NegativeWriter:
             return 0 if pairs else streak
         problem = f"The rule confirmed no negative for any of {positives} positives, so no pair was made"
         if streak + 1 >= self.config.patience:
-            raise RunError(
-                f"{problem}, for {streak + 1} steps in a row. Check that the assistant is up and can follow the "
-                "request, or change Negatives.source."
-            )
+            cause = "The assistant may be down, or unable to follow the request"
+            cause = cause if self.assistant else "These answers cannot be edited without an assistant"
+            raise RunError(f"{problem}, for {streak + 1} steps in a row. {cause}: see Negatives.source.")
         log.warning("%s (%d of %d steps allowed in a row).", problem, streak + 1, self.config.patience)
         return streak + 1
 
     def _write(self, positives: Sequence[Attempt], rng: random.Random) -> list[Attempt | None]:
-        if self.assistant is None:
-            return [edit_answer(positive, rng) for positive in positives]
+        if self.assistant is None:  # An answer in words has no near miss, but it is wrong for another problem.
+            references = [positive.reference_answer for positive in positives]
+            return [edit_answer(row, rng) or swap_reference(row, rng, references) for row in positives]
         replies = self.assistant.reply(
             [REQUEST.format(question=positive.question, solution=positive.completion) for positive in positives],
             temperature=self.config.temperature,

@@ -81,6 +81,11 @@ def equivalent_form(value: str, rng: random.Random, latex: bool) -> str | None:
     return rng.choice(forms) if forms else None
 
 
+def numbers_in(text: str) -> set[Decimal]:
+    """By value, so that 1,200 and 1200.0 are one number. Signs are left out."""
+    return {Decimal(re.sub(r"[^\d.]", "", number)) for number in NUMBER.findall(text)}
+
+
 def mentions(text: str, value: str) -> list[re.Match[str]]:
     """Where `value` stands on its own in `text`: 18 in "$18." but not in "180", "1.18" or "x18"."""
     if not value:

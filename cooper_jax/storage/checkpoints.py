@@ -9,7 +9,7 @@ import jax
 import orbax.checkpoint as ocp
 from etils import epath
 
-from cooper_jax.errors import InputError, first_line, require
+from cooper_jax.errors import InputError, RunError, first_line, require
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,11 @@ def restore_newest(directory: epath.Path, like: Mapping[str, Any]) -> tuple[int,
         except (MemoryError, jax.errors.JaxRuntimeError):  # These say nothing against the checkpoint.
             raise
         except Exception as error:  # Orbax raises the base class for unreadable arrays.
-            log.warning("The checkpoint of step %d cannot be read: %s", step, first_line(error))
+            problem = f"The checkpoint of step {step} cannot be read: {first_line(error)}"
+            # A network's error says nothing against it either, and one host must not go back to another step alone.
+            if "://" in str(directory) or jax.process_count() > 1:
+                raise RunError(f"{problem} Try again. If it is damaged, move {directory / str(step)} away.") from error
+            log.warning("%s", problem)
     raise InputError(f"No checkpoint in {directory} can be read. If they are damaged, restore them from a copy.")
 
 

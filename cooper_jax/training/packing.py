@@ -123,7 +123,8 @@ def pack(examples: Sequence[Example], placement: Placement, trim: bool = True) -
                         fields[name][span] = value
             groups[row, group_start:cursor] = group
 
-    whole = Batch(Layout(tokens, positions, groups, branches), previous, last, rival, fields)
+    on_host: Any = tokens, positions, groups, branches, previous, last, rival, fields
+    whole = Batch(Layout(*on_host[:4]), *on_host[4:])
 
     # In a step of a few micro-batches, a half-empty last one is worth a second shape.
     may_trim = trim and shape[0] <= 8 * rows and length >= 512

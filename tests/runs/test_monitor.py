@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from cooper_jax.records import Finish, Problem, Rollout, Verdict
-from cooper_jax.rules import Judgement
+from cooper_jax.records import Attempt, Finish, Problem, Rollout, Verdict
+from cooper_jax.rules import Judgement, Rule, RulePool
 from cooper_jax.runs.monitor import Monitor, Watcher
-from cooper_jax.scoring.negatives import make_decoys, pick_mistakes, pick_positives
+from cooper_jax.scoring.negatives import Negatives, NegativeWriter, make_decoys, pick_mistakes, pick_positives
 from cooper_jax.storage.folder import RunFolder
 
 RIGHT, WRONG, UNREAD = Verdict.CORRECT, Verdict.INCORRECT, Verdict.UNDECIDED
@@ -35,7 +35,7 @@ def test_the_alarm_is_for_a_growing_gap_only():
     assert findings(noisy, np.zeros(100)) == []  # The rule as the reward.
     assert findings(np.linspace(0.3, 0.7, 100), np.full(100, 0.4)) == []  # A generous model that is not cheated.
     (step,) = findings(np.full(100, 0.5), np.clip(np.arange(100) / 50 - 0.8, 0.1, 0.9))  # It rises from step 45.
-    assert 55 < step < 65
+    assert 54 < step < 60
 
 
 def test_the_best_paid_wrong_answers_are_kept_and_marked():
@@ -82,3 +82,18 @@ def test_what_teaches_the_reward_model():
         first, second = make_decoys(rollouts, judgements, scores, 1, seed)
         assert (first.question, first.reference_answer, first.label) == ("q0", "30", False)
         assert second.question == "q2" and second.reference_answer in ("7", "30")
+
+
+def test_a_decoy_is_never_the_rollouts_own_answer_in_another_spelling():
+    rows = [(0, "1200", "#1,200#", UNREAD, 0.9), (1, "1200.0", "A: 3", WRONG, 0.1)]
+    assert make_decoys(*batch(rows), 1, 0) == []
+
+
+def test_answers_in_words_are_paired_by_swapping_references(placement):
+    positives = [Attempt("Which city?", city, f"\\boxed{{{city}}}") for city in ("Paris", "Lima")]
+    with RulePool(Rule(workers=1)) as rule:
+        pairs = NegativeWriter(Negatives(), rule, placement).pairs(positives, 0)
+    assert [(wrong.completion, wrong.reference_answer) for _, wrong in pairs] == [
+        ("\\boxed{Paris}", "Lima"),
+        ("\\boxed{Lima}", "Paris"),
+    ]

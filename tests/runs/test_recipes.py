@@ -205,3 +205,13 @@ def test_a_verifier_learns_from_labels_and_reports_by_answer_type(train, tmp_pat
     metrics = train(tmp_path / "run", *options, config=tmp_path / "rm.gin")
     assert metrics[0]["eval/score"] == 0.5
     assert metrics[-1]["eval/score"] == metrics[-1]["eval/f1"] == metrics[-1]["eval_by_type/Numeric"] == 1.0
+
+
+def test_cooper_evaluates_the_reward_that_it_pays_even_if_no_probe_gets_a_score(train, tmp_path, problems_file):
+    (tmp_path / "f.py").write_text("def f(q, a, c):\n    return 0.25\n")
+    (tmp_path / "g.py").write_text("def g(q, a, c):\n    return float('nan')\n")
+    evaluated = "--steps", 1, "-b", f"Run.eval_data = '{problems_file}'", "-b", "Run.held_out = 8"
+    (row,) = train(tmp_path / "f", *evaluated, "-b", f"Cooper.reward = 'python:{tmp_path}/f.py:f'")
+    assert (row["eval/reward"], row["eval/probe_false_accepts"]) == (0.25, 0)
+    (row,) = train(tmp_path / "g", *evaluated, "-b", f"Cooper.reward = 'python:{tmp_path}/g.py:g'")
+    assert "eval/score" in row and "eval/probe_false_accepts" not in row

@@ -14,6 +14,7 @@ from cooper_jax.recipes.cooper import CooperRecipe
 from cooper_jax.roles import Policy, VerifyRM
 from cooper_jax.storage import checkpoints
 from cooper_jax.storage.folder import RunFolder
+from cooper_jax.training.learner import Optimizer
 
 
 def final_state(run):
@@ -145,12 +146,28 @@ def test_a_run_that_failed_before_its_first_checkpoint_may_be_corrected(tmp_path
     assert train(tmp_path) == unbroken[1]
 
 
-def test_a_run_with_adapters_resumes_exactly_and_loads_merged(tmp_path, train, warm_start, placement):
+def test_a_run_with_adapters_resumes_exactly_and_can_start_another(tmp_path, train, warm_start, placement):
     lora = "-b", "Lora.rank = 2"
     whole = train(tmp_path / "whole", *lora, "--steps", 3)
     train(tmp_path / "parts", *lora, "--steps", 2)
     assert train(tmp_path / "parts", *lora, "--steps", 3) == whole
     assert whole[0]["policy/kl"] == 0 < whole[2]["policy/kl"]
-    base, loaded = (Policy.load(run, placement).weights for run in (warm_start, tmp_path / "parts"))
-    assert set(loaded) == set(base)
-    assert {name for name in base if not np.array_equal(base[name], loaded[name])} == {n for n in base if "_proj" in n}
+
+    base, frozen = (Policy.load(run, placement).weights for run in (warm_start, tmp_path / "parts"))
+    merged = Policy.load(tmp_path / "parts", placement, optimizer=Optimizer()).weights
+    assert all(np.array_equal(base[name], frozen[name]) for name in base) and set(merged) == set(base)
+    name = "model.layers.N.mlp.up_proj.weight"
+    change = 32 / 2 * np.asarray(frozen[f"{name}.lora_B"]) @ np.asarray(frozen[f"{name}.lora_A"])
+    np.testing.assert_allclose(merged[name], base[name] + change, atol=1e-6)
+    assert np.abs(change).max() > 1e-3
+
+    (row,) = train(tmp_path / "next", *lora, "--steps", 1, "--model", tmp_path / "parts")
+    assert row["policy/kl"] < 1e-9  # The reference has the first run's adapters.
+
+
+def test_a_run_works_with_the_operations_that_a_bucket_has(tmp_path, train, unbroken, monkeypatch):
+    """No appending and no locking, though on a local folder."""
+    start = RunFolder.__init__
+    monkeypatch.setattr(RunFolder, "__init__", lambda self, path: (start(self, path), setattr(self, "local", False))[0])
+    train(tmp_path, "--steps", 2)
+    assert_same_run(tmp_path, train(tmp_path), unbroken)

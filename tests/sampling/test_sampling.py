@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from cooper_jax.parallel import Hardware
 from cooper_jax.records import Finish, Problem
 from cooper_jax.roles import Policy
+from cooper_jax.runs.benchmark import sample_attempts
 from cooper_jax.sampling import Sampling, scheduler
 from cooper_jax.sampling.choice import choose, likeliest
 from cooper_jax.training.packing import Example
@@ -150,3 +151,18 @@ def test_a_local_model_can_answer_requests(policy, tiny_policy_folder):
     np.testing.assert_allclose(policy.choose(["Right?"], words)[0], expected, rtol=1e-3)
     (rollout,) = policy.sample([Problem("Right?", "")], 1, dataclasses.replace(SHORT, temperature=0.0), 0)
     assert policy.reply(["Right?"], temperature=0.0, max_new_tokens=24, seed=0) == [rollout.text]
+
+
+def test_evaluation_samples_many_problems_at_once(policy, monkeypatch):
+    batches = []
+    monkeypatch.setattr(policy, "sample", lambda problems, *_: batches.append(len(problems)) or [])
+    sample_attempts(policy, PROBLEMS * 30, 8, SHORT, 0)
+    assert batches == [64, 26]
+
+
+def test_a_wave_is_sized_by_memory_and_does_not_grow_for_short_prompts(policy):
+    sizes = policy.network.architecture
+    row_bytes = 2 * sizes.layers * sizes.kv_heads * sizes.head_width * 4 * (1024 + 24)
+    placement = dataclasses.replace(policy.network.placement, memory=4 * 40 * row_bytes)
+    network = policy.network.rebuilt(policy.weights, placement, policy.network.lora)
+    assert [scheduler.wave_rows(network, SHORT, longest) for longest in (5, 1024, 2000)] == [32, 32, 16]

@@ -50,14 +50,6 @@ def test_an_edit_leaves_operands_articles_and_units_alone(template, answer):
         assert new != answer and attempt.completion == template.format(new)
 
 
-def test_shifting_moves_the_answer_and_a_worked_reference_together():
-    for attempt in seeded(edits.shift_both, replace(PENS, reference_answer="3 * 6 = 18\n#### 18")):
-        new = attempt.completion.split()[-1]
-        assert new != "18" and attempt.label is True
-        assert (attempt.completion, attempt.reference_answer) == (SOLUTION.format(new), f"3 * 6 = {new}\n#### {new}")
-    assert edits.shift_both(replace(PENS, label=False), random.Random(0)) is None
-
-
 def test_a_swapped_reference_is_a_near_miss_half_the_time():
     swapped = seeded(lambda attempt, rng: edits.swap_reference(attempt, rng, ["18", "Paris"]), PENS, 200)
     assert all(row.completion == PENS.completion and row.reference_answer != "18" for row in swapped)
@@ -65,14 +57,14 @@ def test_a_swapped_reference_is_a_near_miss_half_the_time():
     assert edits.swap_reference(Attempt("q", "Paris", "Paris"), random.Random(0), ["Paris"]) is None
 
 
-@pytest.mark.parametrize("edit", [edits.edit_answer, edits.shift_both, edits.rewrite_answer])
+@pytest.mark.parametrize("edit", [edits.edit_answer, edits.rewrite_answer])
 def test_an_attempt_with_no_answer_gives_no_edit(edit):
     assert edit(replace(PENS, completion="Let me think about"), random.Random(0)) is None
 
 
 @pytest.mark.parametrize(
     ("edit", "verdict"),
-    [(edits.edit_answer, "incorrect"), (edits.shift_both, "correct"), (edits.rewrite_answer, "correct")],
+    [(edits.edit_answer, "incorrect"), (edits.rewrite_answer, "correct")],
 )
 def test_the_rule_confirms_edits_of_each_kind_of_answer(rule, edit, verdict):
     for attempt in BOXED:
@@ -110,9 +102,7 @@ def test_near_misses_differ_and_equivalent_forms_do_not(number, rng):
 @given(st.text(alphabet="0123456789.,-/\\{}$ \nAfrac#", max_size=30), st.integers(0, 99))
 def test_edits_cope_with_any_answer(text, seed):
     attempt, rng = Attempt(text, text, f"#### {text}"), random.Random(seed)
-    rows = [
-        edit(attempt, rng) for edit in (edits.edit_answer, edits.shift_both, edits.rewrite_answer, edits.degenerate)
-    ]
+    rows = [edit(attempt, rng) for edit in (edits.edit_answer, edits.rewrite_answer, edits.degenerate)]
     assert all(row is None or row.question == text for row in rows)
 
 
