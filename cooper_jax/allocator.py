@@ -1,4 +1,4 @@
-"""Make glibc keep freed memory when training on a CPU.
+"""Make glibc keep freed memory when training on a CPU, up to a limit.
 
 XLA allocates each program's scratch space afresh. glibc returns large blocks to the system at once, so every step
 would fault the same gigabytes in again, which on a virtual machine can take longer than the arithmetic.
@@ -8,8 +8,15 @@ import ctypes
 import importlib.util
 import os
 import platform
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From malloc.h.
+
+MIN_SPARE_BYTES, SPARE_SHARE = 2**31, 0.7  # Freed memory is kept up to this much, or this share of what is in use.
+
+
+class _Mallinfo(ctypes.Structure):
+    _fields_ = (("before", ctypes.c_size_t * 7), ("in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2))
 
 
 def keep_freed_memory() -> None:
@@ -19,3 +26,17 @@ def keep_freed_memory() -> None:
     if on_cpu and platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
         for option, value in ((_M_TRIM_THRESHOLD, -1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def release_spare_memory() -> None:
+    """Programs of many shapes leave holes that fit none of the others. Give them back once they add up."""
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "mallinfo2"):
+        return
+    _, resident, from_files, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    held = (resident - from_files) * os.sysconf("SC_PAGE_SIZE")
+    if held > MIN_SPARE_BYTES:
+        libc.mallinfo2.restype = _Mallinfo
+        in_use = libc.mallinfo2().in_use
+        if held - in_use > max(MIN_SPARE_BYTES, SPARE_SHARE * in_use):
+            libc.malloc_trim(0)

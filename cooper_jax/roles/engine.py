@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from cooper_jax.allocator import release_spare_memory
 from cooper_jax.nn.network import Network
 from cooper_jax.nn.tokenizer import Tokenizer
 from cooper_jax.nn.weights import weights_of, with_weights
@@ -44,9 +45,11 @@ class Engine:
         seed: int,
         first_index: int = 0,
     ) -> list[list[Sample]]:
+        _make_room(network)
         return generate(network, tokenizer, prompts, samples, sampling, seed, first_index)
 
     def read(self, network: Network, readout: Readout, examples: Sequence[Example]) -> list[np.ndarray]:
+        _make_room(network)
         distinct, copy_of = without_repeats(examples)
         packed = pack(distinct, network.placement)
         outputs = [read_batch(network, network.placement.put(batch, "batch"), readout) for batch in packed.batches]
@@ -56,11 +59,17 @@ class Engine:
     def update(
         self, network: Network, learner: Learner, loss: Loss, examples: Sequence[Example]
     ) -> tuple[Network, Metrics]:
+        _make_room(network)
         return learner.update(network, loss, examples)
 
 
 def engine_of(placement: Placement | None) -> Engine:
     return (placement and placement.engine) or Engine()
+
+
+def _make_room(network: Network) -> None:
+    if network.placement.platform == "cpu":
+        release_spare_memory()
 
 
 @functools.partial(jax.jit, static_argnames="readout")
