@@ -26,6 +26,8 @@ def test_a_starting_model_is_trained_once_for_each_set_of_settings(tmp_path, cap
     assert first == again != longer and caplog.text.count("Training the starting model") == 2
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_demo_writes_its_summary_and_report(tmp_path, tiny_policy_folder, tiny_reward_folder, capsys, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")  # One device in each worker.
     models = f"Run.model = '{tiny_policy_folder}'", f"Run.reward_model = '{tiny_reward_folder}'"

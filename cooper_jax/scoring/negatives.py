@@ -12,7 +12,7 @@ from cooper_jax.errors import RunError, require
 from cooper_jax.parallel import Placement
 from cooper_jax.records import Attempt, Rollout, Verdict
 from cooper_jax.rules import Judgement, RulePool
-from cooper_jax.scoring.edits import edit_answer, swap_reference
+from cooper_jax.scoring.edits import edit_answer
 from cooper_jax.scoring.specs import load_assistant
 from cooper_jax.scoring.values import NUMBER, numbers_in
 
@@ -119,15 +119,14 @@ class NegativeWriter:
         problem = f"The rule confirmed no negative for any of {positives} positives, so no pair was made"
         if streak + 1 >= self.config.patience:
             cause = "The assistant may be down, or unable to follow the request"
-            cause = cause if self.assistant else "These answers cannot be edited without an assistant"
+            cause = cause if self.assistant else "Answers in words cannot be edited, or surely judged wrong"
             raise RunError(f"{problem}, for {streak + 1} steps in a row. {cause}: see Negatives.source.")
         log.warning("%s (%d of %d steps allowed in a row).", problem, streak + 1, self.config.patience)
         return streak + 1
 
     def _write(self, positives: Sequence[Attempt], rng: random.Random) -> list[Attempt | None]:
-        if self.assistant is None:  # An answer in words has no near miss, but it is wrong for another problem.
-            references = [positive.reference_answer for positive in positives]
-            return [edit_answer(row, rng) or swap_reference(row, rng, references) for row in positives]
+        if self.assistant is None:
+            return [edit_answer(positive, rng) for positive in positives]
         replies = self.assistant.reply(
             [REQUEST.format(question=positive.question, solution=positive.completion) for positive in positives],
             temperature=self.config.temperature,

@@ -69,6 +69,8 @@ def test_cooper_gives_the_same_metrics_on_any_mesh(tmp_path, train, unbroken, ax
     assert json.loads((tmp_path / "run.json").read_text())["mesh"] == {"data": 1, "fsdp": 1, "tensor": 1} | axes
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_run_saved_on_eight_devices_resumes_on_one_and_on_four(tmp_path, train, unbroken):
     train(tmp_path / "eight", "--steps", 3, *mesh(data=2, fsdp=2, tensor=2))
     for devices in (1, 4):
@@ -77,6 +79,8 @@ def test_a_run_saved_on_eight_devices_resumes_on_one_and_on_four(tmp_path, train
         assert all(questions(run, step) == questions(unbroken[0], step) for step in range(1, 6))
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_sigterm_on_one_host_saves_both_and_one_process_resumes(tmp_path, two_hosts, train, unbroken):
     run = tmp_path / "run"
     statuses, messages, metrics = two_hosts(run, fault="sigterm")

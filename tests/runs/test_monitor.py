@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from cooper_jax.records import Attempt, Finish, Problem, Rollout, Verdict
-from cooper_jax.rules import Judgement, Rule, RulePool
+from cooper_jax.records import Finish, Problem, Rollout, Verdict
+from cooper_jax.rules import Judgement
 from cooper_jax.runs.monitor import Monitor, Watcher
-from cooper_jax.scoring.negatives import Negatives, NegativeWriter, make_decoys, pick_mistakes, pick_positives
+from cooper_jax.scoring.negatives import make_decoys, pick_mistakes, pick_positives
 from cooper_jax.storage.folder import RunFolder
 
 RIGHT, WRONG, UNREAD = Verdict.CORRECT, Verdict.INCORRECT, Verdict.UNDECIDED
@@ -87,13 +87,3 @@ def test_what_teaches_the_reward_model():
 def test_a_decoy_is_never_the_rollouts_own_answer_in_another_spelling():
     rows = [(0, "1200", "#1,200#", UNREAD, 0.9), (1, "1200.0", "A: 3", WRONG, 0.1)]
     assert make_decoys(*batch(rows), 1, 0) == []
-
-
-def test_answers_in_words_are_paired_by_swapping_references(placement):
-    positives = [Attempt("Which city?", city, f"\\boxed{{{city}}}") for city in ("Paris", "Lima")]
-    with RulePool(Rule(workers=1)) as rule:
-        pairs = NegativeWriter(Negatives(), rule, placement).pairs(positives, 0)
-    assert [(wrong.completion, wrong.reference_answer) for _, wrong in pairs] == [
-        ("\\boxed{Paris}", "Lima"),
-        ("\\boxed{Lima}", "Paris"),
-    ]

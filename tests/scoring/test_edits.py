@@ -20,7 +20,7 @@ SOLUTION = "Ann starts with 18 pens.\nShe buys 3 boxes.\nEach holds 6.\nThat is 
 PENS = Attempt("How many pens did Ann buy?", "18", SOLUTION.format(18), True)
 ANSWERS = ["7", "-12", "1,200", "0.25", r"\frac{3}{4}", r"2\sqrt{3}", "(1, 2)", "B", "yes"]
 BOXED = [Attempt("Solve it.", answer, f"So we get $\\boxed{{{answer}}}$.", True) for answer in ANSWERS]
-EVERYTHING = Augmentation(1.0, 1.0, 1.0, 1.0, 1.0)
+EVERYTHING = Augmentation(1.0, 1.0, 1.0, 1.0)
 
 
 def seeded(edit, attempt, count=20):
