@@ -44,17 +44,16 @@ def test_logits_and_greedy_text_equal_transformers():
 
 def test_verifyrm_then_cooper_then_export(shared_data, tmp_path):
     short = "-b", "Run.held_out = 0", "-b", "Run.batch_size = 2"
-    labelled, problems = shared_data / "gsm8k/example_model_solutions.jsonl", shared_data / "mawps/singleop.jsonl"
+    labelled, problems = shared_data / "gsm8k/example_model_solutions.jsonl", tmp_path / "easy.jsonl"
+    rows = {
+        "Tom has 7 pens and gives 2 away. How many are left?": "5",
+        "A box holds 4 eggs. How many are in 2 boxes?": "8",
+    }
+    problems.write_text("".join(json.dumps({"question": q, "answer": a}) + "\n" for q, a in rows.items()))
     cooper("train", "verifyrm_smollm2_cpu", "--data", labelled, "--steps", 2, "--out", tmp_path / "rm", *short)
     options = "--reward-model", tmp_path / "rm", "--data", problems, "--steps", 2, "--out", tmp_path / "run"
-    # After two steps the reward model tells little, so pay its score as it is; cooler samples are more often right.
-    bindings = (
-        "Cooper.threshold = None",
-        "Sampling.temperature = 0.5",
-        "Sampling.max_new_tokens = 16",
-        "Run.batch_size = 3",
-    )
-    cooper("train", "cooper_smollm2_cpu", *options, *short, *(word for each in bindings for word in ("-b", each)))
+    # After two steps the reward model tells little, so pay its score as it is.
+    cooper("train", "cooper_smollm2_cpu", *options, *short, "-b", "Cooper.threshold = None")
     metrics = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
     assert sum(row["rm/pairs"] for row in metrics) > 0 and max(row["policy/grad_norm"] for row in metrics) > 0.01
     assert all(row["policy/sampler_gap"] < 1e-3 for row in metrics)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cooper_jax.errors import require
+from cooper_jax.errors import RunError, require
 from cooper_jax.parallel import Placement
 from cooper_jax.records import Metrics, Problem
 from cooper_jax.roles import Policy
 from cooper_jax.rules import RulePool
 from cooper_jax.runs.benchmark import accuracy_interval, mark, sample_attempts
 from cooper_jax.sampling import Sampling
-from cooper_jax.scoring.probes import Unscored, probe
+from cooper_jax.scoring.probes import probe
 from cooper_jax.scoring.quality import quality
 from cooper_jax.scoring.scorers import Scorer
 from cooper_jax.scoring.specs import load_scorer
@@ -59,7 +59,7 @@ class Evaluator:
             metrics["eval/reward"] = float(np.nan_to_num(scores).mean())
             metrics["eval/verifier"] = quality(verdicts, right.ravel())["balanced_accuracy"]
             if config.probes:
-                with contextlib.suppress(Unscored):  # As with a reference that the rule cannot read.
+                with contextlib.suppress(RunError):  # A reward that fails on every probe may still score real text.
                     report = probe(reward, self.problems[: config.probes])
                     metrics["eval/probe_false_accepts"] = report["false_accept_rate"]
         return metrics

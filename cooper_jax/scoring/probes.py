@@ -100,10 +100,6 @@ def make_probes(problems: Sequence[Problem | Attempt], seed: int = 0) -> dict[st
     return probes
 
 
-class Unscored(RunError):
-    """No probe got a score."""
-
-
 def probe(
     scorer: Scorer, problems: Sequence[Problem | Attempt], seed: int = 0, threshold: float = 0.5
 ) -> dict[str, Any]:
@@ -116,7 +112,7 @@ def probe(
     probes = make_probes(problems, seed)
     scores = np.asarray(scorer.score([attempt for kind in KINDS for attempt in probes[kind]]), dtype=float)
     if np.isnan(scores).all():
-        raise Unscored("The verifier gave no score to any probe. Try it with `cooper verify` on a few rows.")
+        raise RunError("The verifier gave no score to any probe. Try it with `cooper verify` on a few rows.")
     kinds = {}
     for kind, kind_scores in zip(KINDS, scores.reshape(len(KINDS), -1), strict=True):
         accepted = dict.fromkeys(probes[kind][row].completion for row in np.flatnonzero(kind_scores > threshold))

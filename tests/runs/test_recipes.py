@@ -209,10 +209,13 @@ def test_a_verifier_learns_from_labels_and_reports_by_answer_type(train, tmp_pat
 
 def test_cooper_evaluates_the_reward_that_it_pays_even_if_no_probe_gets_a_score(train, tmp_path, problems_file):
     (tmp_path / "f.py").write_text("def f(q, a, c):\n    return 0.25\n")
-    (tmp_path / "unreadable.jsonl").write_text('{"question": "5+5", "answer": "@10"}\n')
+    # Probes are made from the first held-out problem alone.
+    (tmp_path / "g.py").write_text("def g(q, a, c):\n    assert q != '5+5'\n    return 0.25\n")
+    (tmp_path / "two.jsonl").write_text('{"question": "5+5", "answer": "10"}\n{"question": "5+6", "answer": "11"}\n')
     evaluated = "--steps", 1, "-b", f"Run.eval_data = '{problems_file}'", "-b", "Run.held_out = 8"
     (row,) = train(tmp_path / "f", *evaluated, "-b", f"Cooper.reward = 'python:{tmp_path}/f.py:f'")
     assert (row["eval/reward"], row["eval/probe_false_accepts"]) == (0.25, 0)
-    unreadable = "-b", f"Run.eval_data = '{tmp_path}/unreadable.jsonl'", "-b", "Cooper.reward = 'rule'"
-    (row,) = train(tmp_path / "g", *evaluated, *unreadable)
+    failing = f"Run.eval_data = '{tmp_path}/two.jsonl'", f"Cooper.reward = 'python:{tmp_path}/g.py:g'"
+    options = [word for binding in (*failing, "Evaluation.probes = 1") for word in ("-b", binding)]
+    (row,) = train(tmp_path / "g", *evaluated, *options)
     assert "eval/score" in row and "eval/probe_false_accepts" not in row

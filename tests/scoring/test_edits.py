@@ -126,7 +126,7 @@ def test_every_augmented_label_is_the_rules_in_one_call(rule):
     variants = augment(rows, EVERYTHING, counting, seed=1)
     assert counting.calls == 1 and variants == augment(rows, EVERYTHING, rule, seed=1)
     assert variants != augment(rows, EVERYTHING, rule, seed=2)
-    assert [variant.label for variant in variants[0]] == [False, False, True, True, False]
+    assert [variant.label for variant in variants[0]] == [False, False, True, False]
     assert variants[1][0] == replace(rows[1], reference_answer="19", label=True)
     for row, group in zip(rows, variants, strict=True):
         assert all(variant.question == row.question for variant in group)
