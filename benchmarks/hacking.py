@@ -22,7 +22,6 @@ STUDIES = {
     "demo": ARMS,
     "remedies": {
         "rule_first": ("cooper_tiny", 'Cooper.reward = "rule-first:reward_model"'),
-        "replay": ("cooper_tiny", 'Cooper.replay_data = "generated:notation"', "Cooper.replay_rows = 16"),
         "more_variants": ("cooper_tiny", *VARIANTS),
         "floor_for_threshold": ("cooper_tiny", "Cooper.threshold = None", "Advantage.std_floor = 0.3"),
         "no_threshold": ("cooper_tiny", "Cooper.threshold = None"),

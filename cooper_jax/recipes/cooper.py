@@ -1,13 +1,11 @@
 """Cooper (arXiv 2508.05613): GRPO on a reward model's scores, while examples checked by the rule train that model."""
 
-import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from cooper_jax.data import read_attempts
 from cooper_jax.errors import require
 from cooper_jax.records import Metrics, Problem, Rollout
 from cooper_jax.roles import Model
@@ -32,22 +30,19 @@ class Cooper:
     pointwise: float = 1.0  # The weight of a cross-entropy term. The pairwise loss lets all scores drift together.
     on_policy_negatives: int = 1  # Wrong rollouts of each group to train on, which is where hacks first appear.
     decoys: int = 1  # Rollouts of each group that the rule cannot read, trained on under another problem's reference.
-    replay_data: str = ""  # Labelled completions, such as those that trained the reward model.
-    replay_rows: int = 0  # How many of them join each update.
     augmentation: Augmentation = field(default_factory=lambda: Augmentation(swapped_references=1.0))
     policy: PolicyGradient = field(default_factory=PolicyGradient)
     reward_model: Optimizer = field(default_factory=Optimizer)
     negatives: Negatives = field(default_factory=Negatives)
 
     def __post_init__(self) -> None:
-        for name in ("pointwise", "on_policy_negatives", "decoys", "replay_rows"):
+        for name in ("pointwise", "on_policy_negatives", "decoys"):
             require(getattr(self, name) >= 0, f"Cooper.{name} must not be negative.")
-        require(bool(self.replay_data) == bool(self.replay_rows), "Bind Cooper.replay_data and replay_rows together.")
-        has_singles = self.on_policy_negatives or self.decoys or self.replay_rows or self.augmentation != Augmentation()
+        has_singles = self.on_policy_negatives or self.decoys or self.augmentation != Augmentation()
         require(
             self.pointwise or not has_singles,
-            "With Cooper.pointwise = 0 only pairs teach the reward model. Switch off on_policy_negatives, decoys, "
-            'replay_rows and Augmentation too: include "configs/parts/cooper_paper.gin" does.',
+            "With Cooper.pointwise = 0 only pairs teach the reward model. Switch off on_policy_negatives, decoys "
+            'and Augmentation too: include "configs/parts/cooper_paper.gin" does.',
         )
 
     def start(self, setup: Setup) -> "CooperRecipe":
@@ -57,8 +52,6 @@ class Cooper:
 class CooperRecipe:
     def __init__(self, config: Cooper, setup: Setup) -> None:
         self.config, self.setup = config, setup
-        self.replay = read_attempts(config.replay_data) if config.replay_data else []
-        require(all(row.label is not None for row in self.replay), f"Every row of {config.replay_data} needs a label.")
         self.writer = NegativeWriter(config.negatives, setup.rule, setup.placement)
         self.reward = Reward(config.reward, config.threshold, setup, config.reward_model)
         assert self.reward.model is not None
@@ -88,8 +81,7 @@ class CooperRecipe:
         mistakes = pick_mistakes(rollouts, judgements, scores, config.on_policy_negatives)
         variants = augment(positives + mistakes, config.augmentation, self.setup.rule, derive_seed(seed, "variants"))
         decoys = make_decoys(rollouts, judgements, scores, config.decoys, derive_seed(seed, "decoys"))
-        replayed = random.Random(seed).sample(self.replay, min(config.replay_rows, len(self.replay)))
-        singles = [*mistakes, *(variant for row in variants for variant in row), *decoys, *replayed]
+        singles = [*mistakes, *(variant for row in variants for variant in row), *decoys]
 
         examples = self.reward_model.pairs(pairs) + self.reward_model.examples(singles)
         metrics = self.reward_model.update(RewardLoss(pairwise=1.0, pointwise=config.pointwise), examples)
