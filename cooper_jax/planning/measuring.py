@@ -47,7 +47,7 @@ def _need(program: Program, exact: bool) -> Need:
     try:
         usage: Any = program.lowered.compile(None if exact else QUICK).memory_analysis()  # type: ignore[arg-type]
     except jax.errors.JaxRuntimeError as error:  # The compiler refuses a program that alone is too large.
-        used = re.search(r"[Uu]sed ([\d.]+)([KMGT]) of .{1,12} hbm", str(error))
+        used = re.search(r"(?:[Uu]sed |\()([\d.]+)([KMGT])(?: of .{1,12} hbm|\) exceeds available HBM)", str(error))
         if not used:
             raise
         total = int(float(used[1]) * 1024 ** (1 + "KMGT".index(used[2]))) - program.held + program.waiting

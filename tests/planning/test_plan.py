@@ -17,7 +17,9 @@ from cooper_jax.config import ROOT, load_config
 from cooper_jax.launch import train
 from cooper_jax.nn.architecture import Architecture
 from cooper_jax.parallel.chips import Slice
+from cooper_jax.planning.measuring import measure
 from cooper_jax.planning.plan import lower_run
+from cooper_jax.planning.programs import Program
 from cooper_jax.roles import engine
 from cooper_jax.sampling import scheduler
 from cooper_jax.training import learner
@@ -57,6 +59,22 @@ def test_googles_names_give_the_slice(name, chips, topology):
 def test_an_unknown_tpu_is_refused(tpu, capsys):
     assert main(["plan", "cooper_tiny", "--tpu", tpu]) == 2
     assert tpu in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "Ran out of memory in memory space hbm. Used 40.50G of 15.75G hbm.",
+        "The total memory required for HLO temporaries (40.50G) exceeds available HBM (15.75G).",
+    ],
+)
+def test_a_program_that_the_compiler_refuses_is_sized_from_its_message(refusal):
+    class Refused:
+        def compile(self, options):
+            raise jax.errors.JaxRuntimeError(f"RESOURCE_EXHAUSTED: {refusal}")
+
+    ((_, need),) = measure([("big", Program("big", "", Refused(), held=GIB))], exact=False).values()
+    assert need.total == 39.5 * GIB and need.exact
 
 
 def test_every_preset_has_its_sizes(tmp_path):
