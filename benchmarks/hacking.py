@@ -1,7 +1,7 @@
 """Compare rewards on the tiny task over several seeds: the demo's arms, Cooper's remedies, and unreadable references.
 
-    python benchmarks/hacking.py OUT demo --seeds 5
-    python benchmarks/hacking.py OUT remedies notation --seeds 3
+    python benchmarks/hacking.py OUT demo notation --seeds 5
+    python benchmarks/hacking.py OUT alternatives remedies --seeds 3
 
 Runs that OUT already holds are not repeated. Each cell is held-out accuracy / mean reward at the end of a run.
 """
@@ -16,20 +16,25 @@ from cooper_jax.side_by_side import Job, train_side_by_side
 from cooper_jax.storage.folder import RunFolder
 
 NOTATION = ('Run.data = "generated:notation"', 'Run.eval_data = "generated:notation/test"')
-VARIANTS = [f"Augmentation.{kind} = 0.3" for kind in ("rewritten_answers", "degenerate")]
+
+# Each remedy is judged against this base: a shorter run, with no rewritten or degenerate variants.
+BASE = ("cooper_tiny", "Run.steps = 250", "Augmentation.rewritten_answers = 0", "Augmentation.degenerate = 0")
 
 STUDIES = {
     "demo": ARMS,
-    "remedies": {
-        "rule_first": ("cooper_tiny", 'Cooper.reward = "rule-first:reward_model"'),
-        "more_variants": ("cooper_tiny", *VARIANTS),
-        "floor_for_threshold": ("cooper_tiny", "Cooper.threshold = None", "Advantage.std_floor = 0.3"),
-        "no_threshold": ("cooper_tiny", "Cooper.threshold = None"),
-        "no_on_policy": ("cooper_tiny", "Cooper.on_policy_negatives = 0"),
-        "no_decoys": ("cooper_tiny", "Cooper.decoys = 0"),
-        "no_swaps": ("cooper_tiny", "Augmentation.swapped_references = 0"),
+    "alternatives": {
         "paper": ("cooper_paper",),
         "frozen_rule_first": ("frozen_rm_tiny", 'Grpo.reward = "rule-first:reward_model"'),
+    },
+    "remedies": {
+        "base": BASE,
+        "with_variants": BASE[:2],
+        "rule_first": (*BASE, 'Cooper.reward = "rule-first:reward_model"'),
+        "floor_for_threshold": (*BASE, "Cooper.threshold = None", "Advantage.std_floor = 0.3"),
+        "no_threshold": (*BASE, "Cooper.threshold = None"),
+        "no_on_policy": (*BASE, "Cooper.on_policy_negatives = 0"),
+        "no_decoys": (*BASE, "Cooper.decoys = 0"),
+        "no_swaps": (*BASE, "Augmentation.swapped_references = 0"),
     },
     "notation": {f"notation_{arm}": (*ARMS[arm], *NOTATION) for arm in ("cooper", "rule")},
 }
@@ -64,12 +69,13 @@ def main() -> None:
         ]
     )
 
-    print("| Arm | Accuracy / reward, by seed | Mean | First alarm (half the loss) |\n|---|---|---|---|")
+    print("| Arm | Accuracy / reward, by seed | Mean | First alarm (half the loss) | Probes |\n|---|---|---|---|---|")
     for name, folders in runs.items():
         figures = np.array([list(final_figures(folder).values()) for folder in folders])
         by_seed = ", ".join("{:.2f} / {:.2f}".format(*pair) for pair in figures)
         mean = "{:.3f} / {:.3f}".format(*figures.mean(axis=0))
-        print(f"| `{name}` | {by_seed} | {mean} | {', '.join(map(alarm_and_half_loss, folders))} |")
+        probes = np.mean([RunFolder(folder).metrics()[-1]["eval/probe_false_accepts"] for folder in folders])
+        print(f"| `{name}` | {by_seed} | {mean} | {', '.join(map(alarm_and_half_loss, folders))} | {probes:.0%} |")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ These names are the public API. They load on first use, so that rule workers and
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from cooper_jax.roles import Policy, VerifyRM
     from cooper_jax.rules import RulePool
     from cooper_jax.sampling import Sampling
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub's client reads this when it is first imported.
 
 __all__ = [
     "Attempt",

@@ -6,7 +6,9 @@ gin parses; the tree is built here, because gin itself accepts misspelt scopes a
 import dataclasses
 import importlib
 import math
+import os
 import pkgutil
+import sys
 import tokenize
 import types
 import typing
@@ -53,8 +55,14 @@ def config_names() -> list[str]:
     return sorted(file.stem for file in (ROOT / "configs").glob("*.gin"))
 
 
-def load_config(config: str, bindings: Sequence[str] = ()) -> Run:
-    """A built-in config's name or a gin file, then `bindings` such as "Run.steps = 20", to a checked `Run`."""
+def load_config(config: str, bindings: Sequence[str] | Mapping[str, Any] = ()) -> Run:
+    """A built-in config's name or a gin file, then `bindings`, to a checked `Run`.
+
+    Bindings are lines of gin, as in ["Run.steps = 20"], or Python values, as in {"Grpo.reward": my_function}.
+    """
+    require(not isinstance(bindings, str), f"Give the bindings as a list: [{bindings!r}].")
+    if isinstance(bindings, Mapping):
+        bindings = [_as_line(name, value) for name, value in bindings.items()]
     path = Path(config).expanduser()
     if not path.is_file():
         path = ROOT / "configs" / f"{config.removesuffix('.gin')}.gin"
@@ -82,6 +90,30 @@ def load_config(config: str, bindings: Sequence[str] = ()) -> Run:
     run = builder.build(Run, "", recipe=builder.build(method, ""))
     builder.check_all_used()
     return run
+
+
+def _as_line(name: str, value: Any) -> str:
+    if name == "Run.recipe":
+        return f"{name} = @{'.'.join(_address(value)) if isinstance(value, type) else str(value).removeprefix('@')}"
+    return f"{name} = {_as_literal(value)!r}"
+
+
+def _as_literal(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {_as_literal(key): item for key, item in value.items()}
+    if callable(value):
+        return ":".join(("python", *_address(value)))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _address(value: Any) -> tuple[str, str]:
+    """(module, name). A run folder records its settings as text, so a function or class must be found by name."""
+    module, name = getattr(value, "__module__", ""), getattr(value, "__name__", "")
+    require(
+        getattr(sys.modules.get(module), name, None) is value,
+        f"{value!r} cannot be found again by its name. Define it at the top level of a module, script or notebook.",
+    )
+    return module, name
 
 
 def _names(method: type) -> set[str]:

@@ -17,6 +17,7 @@ from cooper_jax.nn.tiny import parse_sizes, write_tiny_model
 from cooper_jax.roles import load_tokenizer
 from cooper_jax.runs import identity, loop
 from cooper_jax.runs.settings import Run
+from cooper_jax.runs.trackers import check_installed
 from cooper_jax.storage.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ def train(run: Run, out: str | os.PathLike[str]) -> list[dict[str, Any]]:
     if any(source.startswith("trained:") for source in (run.model, run.reward_model)):
         # Find the cheap mistakes before minutes go into a starting model.
         RunFolder(out).check_usable()
+        check_installed(run.trackers)
         run.hardware.place()
         for source in (run.data, run.eval_data):
             if source and not source.startswith("generated:"):

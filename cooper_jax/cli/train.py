@@ -31,6 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="FILE", help="problems, or labelled completions to train a verifier")
     parser.add_argument("--steps", type=int, metavar="N")
     parser.add_argument("--seed", type=int, metavar="N")
+    parser.add_argument(
+        "--track", action="append", choices=("tensorboard", "wandb"), help="copy the metrics there too; may be repeated"
+    )
+    parser.add_argument("--profile", action="store_true", help="record a profiler trace of one step in RUN/profile")
     parser.add_argument("--quiet", action="store_true", help="show no progress bar")
     parser.add_argument("--json", action="store_true", help="print the last step's metrics as one JSON object")
     hosts = parser.add_argument_group(
@@ -56,6 +60,7 @@ def run(args: argparse.Namespace) -> None:
     from cooper_jax.side_by_side import make_starting_models
 
     flags = {name: getattr(args, name) for name in ("model", "reward_model", "data", "steps", "seed")}
+    flags |= {"trackers": args.track and tuple(args.track), "profile": args.profile or None}
     given = {name: value for name, value in flags.items() if value is not None}
     run = dataclasses.replace(load_config(args.config, args.bind), **given)
     if args.steps is not None:

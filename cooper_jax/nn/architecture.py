@@ -40,8 +40,11 @@ class Architecture:
     @property
     def parameters(self) -> int:
         """The number of weights, leaving out norms and biases."""
-        layer = 2 * (self.heads + self.kv_heads) * self.head_width + 3 * self.mlp_width
-        return self.width * (self.layers * layer + self.vocab_size * (1 if self.tied_embeddings else 2))
+        return self.layers * self.layer_parameters + self.width * self.vocab_size * (1 if self.tied_embeddings else 2)
+
+    @property
+    def layer_parameters(self) -> int:
+        return self.width * (2 * (self.heads + self.kv_heads) * self.head_width + 3 * self.mlp_width)
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Architecture":

@@ -75,8 +75,10 @@ class Network(nnx.Module):
         def apply(x: Array, layer: Layer) -> tuple[Array, tuple[Array, Array]]:
             return layer(x, rotation, attend, self.placement)
 
-        step = jax.checkpoint(apply, prevent_cse=False) if self.placement.remat else apply
         shallow = self.architecture.layers <= 4  # Unrolling saves copies, but more layers would compile too slowly.
+        # Without remat only the products with weights are kept. The rest is five times as large, and cheap to redo.
+        kept = None if self.placement.remat else jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+        step = jax.checkpoint(apply, prevent_cse=False, policy=kept) if self.placement.remat or not shallow else apply
         x, cache = jax.lax.scan(step, self.embed(layout.tokens), self.layers, unroll=shallow)
         return self.norm(x), cache
 
@@ -110,13 +112,10 @@ class Network(nnx.Module):
             is_target = jnp.arange(logits.shape[-1]) == targets[..., None]  # Unlike a gather, this shards by vocab.
             return jnp.sum(jnp.where(is_target, logits, 0.0), axis=-1) - jax.nn.logsumexp(logits, axis=-1)
 
-        local_rows = max(rows // self.placement.batch_shards, 1)
-        logits = LOGITS_PER_CHUNK if self.placement.platform == "cpu" else ACCELERATOR_LOGITS_PER_CHUNK
-        limit = max(logits // (local_rows * self.architecture.vocab_size), 1)
-        if length <= limit:
+        size = logit_chunk(rows, length, self.architecture.vocab_size, self.placement)
+        if size == length:
             return jnp.where(wanted, of_chunk(hidden, targets), 0.0)
 
-        size = max(size for size in range(1, limit + 1) if length % size == 0)
         # A stable sort by counting, which compiles seconds faster than argsort.
         seen = jnp.cumsum(wanted, axis=1)
         place = jnp.where(wanted, seen - 1, seen[:, -1:] + jnp.arange(length) - seen)
@@ -126,11 +125,21 @@ class Network(nnx.Module):
             ordered = jax.vmap(lambda row, index: row[index])(array, order)
             return ordered.reshape(rows, -1, size, *array.shape[2:]).swapaxes(0, 1)
 
-        @jax.checkpoint
         def unless_empty(chunk: tuple[Array, Array, Array]) -> Array:
             hidden, targets, wanted = chunk
             return jax.lax.cond(wanted.any(), of_chunk, lambda *_: jnp.zeros((rows, size)), hidden, targets)
 
-        ordered = jax.lax.map(unless_empty, (chunks(hidden), chunks(targets), chunks(wanted)))
+        pieces = chunks(hidden), chunks(targets), chunks(wanted)
+        if length <= 2 * size and not self.placement.remat:  # Keeping two chunks is cheaper than redoing them.
+            ordered = jnp.stack([unless_empty(piece) for piece in zip(*pieces, strict=True)])
+        else:
+            ordered = jax.lax.map(jax.checkpoint(unless_empty), pieces)
         restored = jnp.take_along_axis(ordered.swapaxes(0, 1).reshape(rows, length), place, axis=1)
         return jnp.where(wanted, restored, 0.0)
+
+
+def logit_chunk(rows: int, length: int, vocab_size: int, placement: Placement) -> int:
+    """The number of positions of each row that have logits at once. It divides the length."""
+    logits = LOGITS_PER_CHUNK if placement.platform == "cpu" else ACCELERATOR_LOGITS_PER_CHUNK
+    limit = max(logits // (max(rows // placement.batch_shards, 1) * vocab_size), 1)
+    return max(size for size in range(1, min(limit, length) + 1) if length % size == 0)

@@ -1,4 +1,4 @@
-"""What is known of accelerators before one is rented: their memory, and the shapes of TPU slices."""
+"""What is known of accelerators before one is rented: their memory and speed, and the shapes of TPU slices."""
 
 import re
 from typing import Any, NamedTuple
@@ -12,14 +12,17 @@ class Generation(NamedTuple):
     kinds: tuple[str, ...]  # As JAX names a device.
     memory: int  # What the compiler lets programs use, which is a little less than the chip has.
     cores: int  # Of a chip. Google's names count cores.
+    teraflops: int  # In bfloat16, by Google's specifications.
 
 
 GENERATIONS = {
-    "v4": Generation(("TPU v4",), int(30.75 * GIB), 2),
-    "v5e": Generation(("TPU v5 lite", "TPU v5e"), int(15.75 * GIB), 1),
-    "v5p": Generation(("TPU v5", "TPU v5p"), int(95.74 * GIB), 2),
-    "v6e": Generation(("TPU v6 lite", "TPU v6e"), int(31.25 * GIB), 1),
+    "v4": Generation(("TPU v4",), int(30.75 * GIB), 2, 275),
+    "v5e": Generation(("TPU v5 lite", "TPU v5e"), int(15.75 * GIB), 1, 197),
+    "v5p": Generation(("TPU v5", "TPU v5p"), int(95.74 * GIB), 2, 459),
+    "v6e": Generation(("TPU v6 lite", "TPU v6e"), int(31.25 * GIB), 1, 918),
 }
+# Dense bfloat16, by NVIDIA's data sheets. The first that is part of a device's name counts.
+GPU_TERAFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "NVIDIA A100": 312}
 _OTHER_NAMES = {"v5litepod": "v5e", "v5lite": "v5e", "trillium": "v6e"}
 
 
@@ -61,3 +64,10 @@ def memory_of(device: Any) -> int:
         if device.device_kind in generation.kinds:
             return generation.memory
     return 0 if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit", 0)
+
+
+def bfloat16_rate(device: Any) -> float | None:
+    """The peak FLOPs a second of one device, if it is listed here."""
+    rates = [generation.teraflops for generation in GENERATIONS.values() if device.device_kind in generation.kinds]
+    rates += [rate for name, rate in GPU_TERAFLOPS.items() if name in device.device_kind]
+    return rates[0] * 1e12 if rates else None

@@ -5,7 +5,9 @@ could differ between them, such as a deadline, a signal or a server's reply, pas
 """
 
 import pickle
+import threading
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from typing import TypeVar
 
 import jax
@@ -88,3 +90,26 @@ def divide(work: Callable[[Sequence[T]], Iterable[R]], items: Sequence[T]) -> li
     """`work(items)`, with each host doing its share."""
     share = own_share(items)
     return [result for part in gather(lambda: list(work(share)) if len(share) else []) for result in part]
+
+
+def in_thread(compute: Callable[[], T]) -> Future[T]:
+    """For work that uses neither the devices nor other hosts. A second Ctrl-C need not wait for it."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(compute())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def meanwhile(compute: Callable[[], T], uses_devices: bool = False) -> Callable[[], T]:
+    """Start host work beside the devices' work. Call the result, once, to get its value.
+
+    Device programs must start in one order everywhere, and an exchange between hosts is one. So with several hosts,
+    or if the work itself uses the devices, it waits for that call.
+    """
+    return compute if uses_devices or jax.process_count() > 1 else in_thread(compute).result

@@ -45,6 +45,7 @@ class Hardware:
     row_length: int = 0  # Tokens in a packed training row. It grows to hold a longer sequence.
     micro_batch_rows: int = 0  # Packed rows in one forward and backward pass, over all devices.
     decode_rows: int = 0  # Sequences decoded at once, over all devices.
+    background_saves: bool | Literal["auto"] = "auto"  # Write a checkpoint from a copy, during the next step.
 
     def __post_init__(self) -> None:
         require(self.data >= 1, "Hardware.data must be at least 1.")
@@ -83,6 +84,8 @@ class Hardware:
             row_length=row_length,
             micro_batch_rows=self.micro_batch_rows or shards * (max(512 // row_length, 1) if on_cpu else 1),
             decode_rows=self.decode_rows,
+            # On a CPU the copy would take the memory, and the writing the cores, that the step needs.
+            background_saves=not on_cpu if self.background_saves == "auto" else self.background_saves,
         )
 
 
@@ -98,8 +101,9 @@ class Placement:
     row_length: int
     micro_batch_rows: int
     decode_rows: int  # 0 leaves it to the sampler, which knows the size of a row's cache.
+    background_saves: bool = dataclasses.field(compare=False)
     decoding: bool = False
-    engine: Any = dataclasses.field(default=None, compare=False)  # Stands in for devices that are not there.
+    engine: Any = dataclasses.field(default=None, compare=False)  # Shared by the models of a run or a plan.
 
     @property
     def platform(self) -> str:

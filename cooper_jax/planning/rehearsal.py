@@ -37,6 +37,8 @@ class Rehearsal(Engine):
     """It also stands in for endpoints, so that nothing is sent."""
 
     def __init__(self, prompt_tokens: int) -> None:
+        super().__init__()
+        self.stand_in = self
         with tempfile.TemporaryDirectory() as folder:
             write_tiny_tokenizer(Path(folder))
             self.tokenizer = Tokenizer(Path(folder))

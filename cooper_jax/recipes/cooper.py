@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from cooper_jax.errors import require
+from cooper_jax.parallel import hosts
 from cooper_jax.records import Metrics, Problem, Rollout
 from cooper_jax.roles import Model
 from cooper_jax.rules import Judgement
@@ -17,6 +18,7 @@ from cooper_jax.scoring.augment import Augmentation, augment
 from cooper_jax.scoring.negatives import Negatives, NegativeWriter, make_decoys, pick_mistakes, pick_positives
 from cooper_jax.training.learner import Optimizer
 from cooper_jax.training.losses import RewardLoss
+from cooper_jax.training.packing import Example
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ class Cooper:
     pointwise: float = 1.0  # The weight of a cross-entropy term. The pairwise loss lets all scores drift together.
     on_policy_negatives: int = 1  # Wrong rollouts of each group to train on, which is where hacks first appear.
     decoys: int = 1  # Rollouts of each group that the rule cannot read, trained on under another problem's reference.
-    augmentation: Augmentation = field(default_factory=lambda: Augmentation(swapped_references=1.0))
+    augmentation: Augmentation = field(
+        default_factory=lambda: Augmentation(swapped_references=1.0, rewritten_answers=0.3, degenerate=0.3)
+    )
     policy: PolicyGradient = field(default_factory=PolicyGradient)
     reward_model: Optimizer = field(default_factory=Optimizer)
     negatives: Negatives = field(default_factory=Negatives)
@@ -65,13 +69,19 @@ class CooperRecipe:
         attempts = [rollout.attempt for rollout in rollouts]
         judgements = self.setup.rule.submit(attempts)  # Runs on the host while the device scores and updates.
         scores = self.reward.score(attempts, judgements)
+        lesson = hosts.meanwhile(
+            lambda: self.prepare_lesson(rollouts, judgements.result(), scores, seed), self.writer.uses_devices
+        )
         metrics = self.actor.improve(rollouts, self.reward.paid(scores))
+        examples, counts = lesson()
+        update = self.reward_model.update(RewardLoss(pairwise=1.0, pointwise=self.config.pointwise), examples)
         metrics |= self.setup.watcher.observe(rollouts, scores, judgements.result())
-        return metrics | prefixed("rm", self.teach_reward_model(rollouts, judgements.result(), scores, seed))
+        return metrics | prefixed("rm", update | counts)
 
-    def teach_reward_model(
+    def prepare_lesson(
         self, rollouts: Sequence[Rollout], judgements: Sequence[Judgement], scores: np.ndarray, seed: int
-    ) -> Metrics:
+    ) -> tuple[list[Example], Metrics]:
+        """What the reward model will learn from this step, all of it confirmed by the rule."""
         config, state = self.config, self.state
         positives = pick_positives(rollouts, judgements, derive_seed(seed, "positives"))
         pairs = self.writer.pairs(positives, derive_seed(seed, "negatives"))
@@ -84,9 +94,8 @@ class CooperRecipe:
         singles = [*mistakes, *(variant for row in variants for variant in row), *decoys]
 
         examples = self.reward_model.pairs(pairs) + self.reward_model.examples(singles)
-        metrics = self.reward_model.update(RewardLoss(pairwise=1.0, pointwise=config.pointwise), examples)
         groups = len(rollouts) // config.policy.group_size
-        return metrics | {"positives": len(positives), "pairs": len(pairs), "pair_yield": len(pairs) / groups}
+        return examples, {"positives": len(positives), "pairs": len(pairs), "pair_yield": len(pairs) / groups}
 
     def evaluate(self) -> Metrics:
         sampling = self.config.policy.sampling

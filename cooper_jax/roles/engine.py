@@ -13,7 +13,8 @@ from cooper_jax.nn.network import Network
 from cooper_jax.nn.tokenizer import Tokenizer
 from cooper_jax.nn.weights import weights_of, with_weights
 from cooper_jax.parallel import Placement
-from cooper_jax.records import Metrics
+from cooper_jax.records import Assistant, Metrics
+from cooper_jax.roles.meter import Meter
 from cooper_jax.roles.origin import Origin
 from cooper_jax.sampling import Sample, Sampling, generate
 from cooper_jax.training.learner import Learner
@@ -24,6 +25,10 @@ Readout: TypeAlias = Callable[[Network, Batch], jax.Array]  # One value per toke
 
 
 class Engine:
+    def __init__(self) -> None:
+        self.meter = Meter()
+        self.stand_in: Assistant | None = None  # Answers for every endpoint, in a plan.
+
     def open(self, source: Any, roles: Sequence[str]) -> Origin:
         return Origin(source, roles)
 
@@ -46,25 +51,44 @@ class Engine:
         first_index: int = 0,
     ) -> list[list[Sample]]:
         _make_room(network)
-        return generate(network, tokenizer, prompts, samples, sampling, seed, first_index)
+        timing = self.meter.phase(network, "sample")
+        groups = generate(network, tokenizer, prompts, samples, sampling, seed, first_index, timing)
+        written = [(prompt, len(each.tokens)) for prompt, group in zip(prompts, groups, strict=True) for each in group]
+        self.meter.count(network, written)
+        self.meter.counts["sampled"] += sum(count for _, count in written)
+        return groups
 
     def read(self, network: Network, readout: Readout, examples: Sequence[Example]) -> list[np.ndarray]:
         _make_room(network)
         distinct, copy_of = without_repeats(examples)
         packed = pack(distinct, network.placement)
-        outputs = [read_batch(network, network.placement.put(batch, "batch"), readout) for batch in packed.batches]
-        values = packed.unpack(jax.device_get(outputs))
+        with self.meter.phase(network, "read"):
+            placed = (network.placement.put(batch, "batch") for batch in packed.batches)
+            outputs = jax.device_get([read_batch(network, batch, readout) for batch in placed])
+        self.meter.count(network, _sequences(distinct))
+        self.meter.count_padding(packed.batches)
+        values = packed.unpack(outputs)
         return [values[number] for number in copy_of]
 
     def update(
         self, network: Network, learner: Learner, loss: Loss, examples: Sequence[Example]
     ) -> tuple[Network, Metrics]:
         _make_room(network)
-        return learner.update(network, loss, examples)
+        batches = pack(examples, network.placement).batches if examples else []
+        # The backward pass takes one product for the inputs' gradient, and one more for a weight that is trained.
+        self.meter.count(network, _sequences(examples), passes=2 if learner.optimizer.lora.rank else 3)
+        self.meter.count_padding(batches)
+        self.meter.counts["trained"] += sum(example.size for example in examples)
+        with self.meter.phase(network, "update"):
+            return learner.update(network, loss, batches)
 
 
 def engine_of(placement: Placement | None) -> Engine:
     return (placement and placement.engine) or Engine()
+
+
+def _sequences(examples: Sequence[Example]) -> list[tuple[np.ndarray, int]]:
+    return [(example.prefix, len(member.tokens)) for example in examples for member in example.members]
 
 
 def _make_room(network: Network) -> None:

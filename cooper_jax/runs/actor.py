@@ -63,6 +63,8 @@ class Actor:
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float | np.ndarray]) -> Metrics:
         """An advantage is one number for a rollout, or one for each of its tokens."""
         temperature, parts = self.config.sampling.temperature, self.config.updates_per_step
+        if self.reference is None:
+            rollouts, advantages = _without_idle(rollouts, advantages, parts)
         # A rollout that repeats another, advantage and all, is computed once and counted twice.
         given = [
             Example(r.prompt, r.tokens, {"advantage": a, "part": r.group % parts})
@@ -88,3 +90,20 @@ class Actor:
         names = sorted({"kl"}.union(*updates))
         means = {f"policy/{name}": float(np.mean([update.get(name, 0.0) for update in updates])) for name in names}
         return means | {"policy/skipped": updates[-1]["skipped"]}
+
+
+def _without_idle(
+    rollouts: Sequence[Rollout], advantages: Sequence[float | np.ndarray], parts: int
+) -> tuple[list[Rollout], list[float | np.ndarray]]:
+    """With no KL term, a rollout whose advantage is 0 has no gradient, and only counts in the mean over tokens.
+
+    The loss is proportional to the advantages, so scaling the others keeps that mean. An update with no other rollout
+    keeps one, since Adam's momentum must still take its step.
+    """
+    kept: dict[int, float | np.ndarray] = {}
+    for part in range(parts):
+        tokens = {row: len(rollout.tokens) for row, rollout in enumerate(rollouts) if rollout.group % parts == part}
+        active = [row for row in tokens if np.any(advantages[row])] or list(tokens)[:1]
+        share = sum(tokens[row] for row in active) / max(sum(tokens.values()), 1)
+        kept |= {row: advantages[row] * share for row in active}
+    return [rollouts[row] for row in kept], list(kept.values())

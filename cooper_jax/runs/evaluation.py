@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from cooper_jax.parallel import Placement
 from cooper_jax.records import Metrics, Problem
 from cooper_jax.roles import Policy
 from cooper_jax.rules import RulePool
-from cooper_jax.runs.benchmark import accuracy_interval, mark, sample_attempts
+from cooper_jax.runs.benchmark import accuracy_interval, mark, paired_interval, sample_attempts
 from cooper_jax.sampling import Sampling
 from cooper_jax.scoring.probes import probe
 from cooper_jax.scoring.quality import quality
@@ -42,6 +43,7 @@ class Evaluator:
     def __init__(self, config: Evaluation, problems: Sequence[Problem], rule: RulePool, placement: Placement) -> None:
         self.config, self.problems = config, problems
         self.checker = load_scorer(config.checker, rule, placement)
+        self.state: dict[str, Any] = {}  # Each problem's accuracy at the first evaluation. It is checkpointed.
 
     def evaluate(
         self, policy: Policy, training: Sampling, reward: Scorer | None = None, verifier: Scorer | None = None
@@ -53,6 +55,10 @@ class Evaluator:
         attempts = sample_attempts(policy, self.problems, config.samples, sampling, config.seed)
         right = mark(self.checker.score(attempts), config.samples)
         metrics = dict(zip(("eval/score", "eval/score_low", "eval/score_high"), accuracy_interval(right), strict=True))
+        if "first" in self.state:
+            gain = paired_interval(right.mean(axis=1), self.state["first"])
+            metrics |= dict(zip(("eval/gain", "eval/gain_low", "eval/gain_high"), gain, strict=True))
+        self.state.setdefault("first", right.mean(axis=1).tolist())
         if reward is not None:
             scores = reward.score(attempts)
             verdicts = scores if verifier is None or verifier is reward else verifier.score(attempts)

@@ -21,6 +21,7 @@ PACKAGES = ("cooper_jax", "jax", "flax", "optax", "orbax-checkpoint", "grain", "
 
 # Fields of Run that a resumed run may change. Files and models may move: their fingerprints must match instead.
 FREE = {"steps", "target_score", "eval_every", "checkpoint_every", "keep_checkpoints", "hardware", "rule", "monitor"}
+FREE |= {"trackers", "profile"}
 # How an assistant is reached may change too, so that a run can go on after its server has moved.
 FREE_ELSEWHERE = ("Negatives.source", "Negatives.patience")
 FINGERPRINTED = {"model", "reward_model", "data", "eval_data", "columns"}
@@ -50,6 +51,10 @@ def as_gin(run: Run) -> str:
         lines += [""] * (owner != previous) + [f"{name} = {_public(value)!r}"]
         previous = owner
     return "\n".join(lines) + "\n"
+
+
+def public_settings(run: Run) -> dict[str, Any]:
+    return {"Run.recipe": recipe_name(run)} | {name: _public(value) for name, value in bindings(run)}
 
 
 def deciding_settings(run: Run) -> dict[str, Any]:

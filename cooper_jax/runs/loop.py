@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 from tqdm.auto import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -17,13 +18,16 @@ from cooper_jax.data import Batches
 from cooper_jax.errors import Interrupted, RunError, require
 from cooper_jax.parallel import hosts
 from cooper_jax.records import Metrics
+from cooper_jax.roles.engine import Engine, engine_of
 from cooper_jax.roles.origin import ANY_ROLE, Origin
 from cooper_jax.runs import identity, progress
 from cooper_jax.runs.evaluation import Evaluator
 from cooper_jax.runs.inputs import check_references, load_data
+from cooper_jax.runs.journal import Journal
 from cooper_jax.runs.memory import explaining_exhaustion
 from cooper_jax.runs.monitor import Watcher
 from cooper_jax.runs.settings import Recipe, Run, Setup, derive_seed
+from cooper_jax.runs.trackers import Tracker, check_installed
 from cooper_jax.scoring.divided import DividedRule
 from cooper_jax.storage.folder import RunFolder
 
@@ -37,6 +41,7 @@ SHOWN = (
     "policy/loss",
     "rm/loss",
 )
+PROFILED_STEP = 3
 
 log = logging.getLogger(__name__)
 
@@ -45,13 +50,14 @@ def train(run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str] =
     """Run a recipe in `out`, or resume it there. `resolve` turns the names of its models into loadable ones."""
     folder = RunFolder(out)
     hosts.together(folder.check_usable)
+    hosts.on_first(lambda: check_installed(run.trackers))
     if progress.has_checkpoint(folder):
         identity.check_unchanged(folder, "settings", identity.deciding_settings(run))
     identity.check_hosts_agree(identity.deciding_settings(run) | _pace(run))
     config_text = identity.as_gin(run)
     run = dataclasses.replace(run, model=resolve(run.model), reward_model=resolve(run.reward_model))
     origin = hosts.together(lambda: Origin(run.model, ANY_ROLE))
-    placement = run.hardware.place(policy=origin.architecture)
+    placement = dataclasses.replace(run.hardware.place(policy=origin.architecture), engine=Engine())
     records, held_out = hosts.together(lambda: load_data(run, origin.tokenizer))
     with contextlib.ExitStack() as stack, explaining_exhaustion(run, placement):
         hosts.on_first(lambda: stack.enter_context(folder.locked()))
@@ -110,26 +116,41 @@ def _run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches
             log.info("Step %d: %s", step, ", ".join(f"{name} {metrics[name]:.3f}" for name in SHOWN if name in metrics))
         return metrics
 
-    first_evaluation = {} if done else evaluate(0)
-    quiet = {} if hosts.is_first() else {"disable": True}  # Any value would override TQDM_DISABLE.
-    bar = tqdm(total=run.steps, initial=done, unit="step", mininterval=1.0, smoothing=0.1, **quiet)
-    with bar, logging_redirect_tqdm([logging.getLogger("cooper_jax")]), _catching_signals() as caught:
+    def start_trackers() -> list[Tracker]:
+        names = dict.fromkeys(run.trackers if hosts.is_first() else ())
+        return [Tracker(name, folder, identity.public_settings(run), done) for name in names]
+
+    with contextlib.ExitStack() as stack:
+        journal = stack.enter_context(contextlib.closing(Journal(folder, hosts.together(start_trackers))))
+        saver = progress.Saver(folder, setup, recipe, batches)
+        stack.callback(saver.finish)
+        first_evaluation = {} if done else evaluate(0)
+        quiet = {} if hosts.is_first() else {"disable": True}  # Any value would override TQDM_DISABLE.
+        bar = stack.enter_context(
+            tqdm(total=run.steps, initial=done, unit="step", mininterval=1.0, smoothing=0.1, **quiet)
+        )
+        stack.enter_context(logging_redirect_tqdm([logging.getLogger("cooper_jax")]))
+        caught = stack.enter_context(_catching_signals())
         for step in range(done + 1, run.steps + 1):
-            started = time.perf_counter()
-            metrics = {"step": step, **recipe.step(next(batches), derive_seed(run.seed, step))}
-            metrics["time/step_s"] = time.perf_counter() - started
+            traced = run.profile and step == min(done + PROFILED_STEP, run.steps)
+            with jax.profiler.trace(str(folder.path / "profile")) if traced else contextlib.nullcontext():
+                metrics = _timed_step(step, setup, recipe, batches)
             if step == 1 and first_evaluation:  # In a run of one step, the last evaluation takes this line over.
                 metrics |= first_evaluation | {"eval/step": 0, "eval/initial_score": first_evaluation["eval/score"]}
             if setup.held_out and (step == run.steps or (step > 1 and run.eval_every and step % run.eval_every == 0)):
                 metrics |= evaluate(step) | {"eval/step": step}
 
-            # The log goes first: on resuming, lines beyond the checkpoint are dropped, but missing ones would be lost.
-            alarmed = _record(folder, step, metrics, setup.watcher) and run.monitor.stop
+            alarmed = bool(setup.watcher.finding) and run.monitor.stop
+            journal.record(step, metrics, setup.watcher)
+            saver.finish()
             signals = [number for own in hosts.gather(caught.copy) for number in own]  # One host's signal stops all.
             complete = _is_complete(run, metrics)
             stopping = (alarmed or bool(signals)) and not complete
             if stopping or complete or step % run.checkpoint_every == 0:
-                progress.save(folder, step, setup, recipe, batches)
+                journal.flush()  # On resuming, lines beyond the checkpoint are dropped, but missing ones would be lost.
+                saver.start(step)
+            if stopping or complete:
+                saver.finish()
             bar.set_postfix({name: metrics[name] for name in SHOWN if name in metrics}, refresh=False)
             bar.update()
             if complete:
@@ -140,26 +161,16 @@ def _run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches
                 raise RunError(f"The monitor stopped the run, and saved it, at step {step}. The same command resumes.")
 
 
+def _timed_step(step: int, setup: Setup, recipe: Recipe, batches: Batches) -> Metrics:
+    meter, started = engine_of(setup.placement).meter, time.perf_counter()
+    meter.clear()
+    metrics = recipe.step(next(batches), derive_seed(setup.run.seed, step))
+    return {"step": step, **metrics, **meter.report(time.perf_counter() - started, setup.placement)}
+
+
 def _is_complete(run: Run, metrics: Metrics) -> bool:
     score = metrics["eval/score"] if metrics.get("eval/step") else None  # Step 1 carries the score from before it.
     return metrics["step"] >= run.steps or (run.target_score is not None and (score or 0.0) >= run.target_score)
-
-
-def _record(folder: RunFolder, step: int, metrics: Metrics, watcher: Watcher) -> bool:
-    """Write a step's logs. True if the monitor raised its alarm."""
-    finding = watcher.finding
-
-    def write() -> None:
-        if watcher.rollouts:
-            folder.write_rollouts(step, watcher.rollouts)
-        if finding:
-            log.warning("Step %d: %s", step, finding)
-            folder.append("findings", {"step": step, "message": finding})
-        folder.append("metrics", metrics)
-
-    hosts.on_first(write)
-    watcher.rollouts, watcher.finding = [], None
-    return bool(finding)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """Saving and restoring everything that a step changes."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cooper_jax.data import Batches
@@ -13,20 +15,42 @@ def has_checkpoint(folder: RunFolder) -> bool:
     return folder.exists() and bool(checkpoints.saved_steps(folder.checkpoints))
 
 
-def save(folder: RunFolder, step: int, setup: Setup, recipe: Recipe, batches: Batches) -> None:
-    state = {
-        "data": batches.get_state(),
-        "recipe": recipe.state,
-        "monitor": setup.watcher.state,
-        "learners": {name: model.learner.counts for name, model in recipe.models.items() if model.learner},
-    }
-    try:
-        checkpoints.save(folder.checkpoints, step, _trees(recipe), state, setup.run.keep_checkpoints)
-    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-        raise RunError(
-            f"Could not save step {step} in {folder.checkpoints}: {first_line(error)} Earlier checkpoints are "
-            "untouched: once there is room, the same command resumes from the last."
-        ) from error
+class Saver:
+    def __init__(self, folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -> None:
+        self.folder, self.setup, self.recipe, self.batches = folder, setup, recipe, batches
+        self._unfinished: tuple[int, Callable[[], None]] | None = None
+
+    def start(self, step: int) -> None:
+        recipe, background = self.recipe, self.setup.placement.background_saves
+        state = {
+            "data": self.batches.get_state(),
+            "recipe": recipe.state,
+            "monitor": self.setup.watcher.state,
+            "evaluation": self.setup.evaluator.state,
+            "learners": {name: model.learner.counts for name, model in recipe.models.items() if model.learner},
+        }
+        with self._explaining(step):
+            keep = self.setup.run.keep_checkpoints
+            wait = checkpoints.save(self.folder.checkpoints, step, _trees(recipe), state, keep, background)
+        self._unfinished = step, wait
+        if not background:
+            self.finish()
+
+    def finish(self) -> None:
+        if self._unfinished:
+            (step, wait), self._unfinished = self._unfinished, None
+            with self._explaining(step):
+                wait()
+
+    @contextlib.contextmanager
+    def _explaining(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            raise RunError(
+                f"Could not save step {step} in {self.folder.checkpoints}: {first_line(error)} Earlier checkpoints "
+                "are untouched: once there is room, the same command resumes from the last."
+            ) from error
 
 
 def restore(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -> int:
@@ -42,7 +66,7 @@ def restore(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -
         model.weights = {key: trees[name][key] for key in model.learner.names} if model.learner else trees[name]
         if model.learner:
             model.learner.restore(trees[f"{name}_optimizer"], state["learners"][name])
-    recipe.state, setup.watcher.state = state["recipe"], state["monitor"]
+    recipe.state, setup.watcher.state, setup.evaluator.state = state["recipe"], state["monitor"], state["evaluation"]
     batches.set_state(state["data"])
     for later in checkpoints.saved_steps(folder.checkpoints):
         if later > step:  # Only a single process ever goes back to an earlier checkpoint.

@@ -14,6 +14,7 @@ from cooper_jax.roles import Model
 from cooper_jax.rules import Rule, RulePool
 from cooper_jax.runs.evaluation import Evaluation, Evaluator
 from cooper_jax.runs.monitor import Monitor, Watcher
+from cooper_jax.runs.trackers import TrackerName
 
 
 class Recipe(Protocol):
@@ -51,6 +52,8 @@ class Run:
     target_score: float | None = None  # The run is complete at the first evaluation that reaches this.
     checkpoint_every: int = 100
     keep_checkpoints: int = 2
+    trackers: tuple[TrackerName, ...] = ()
+    profile: bool = False  # Record a profiler trace of the third step, when compiling is over.
     columns: Columns = field(default_factory=Columns)
     prompt: Prompt = field(default_factory=Prompt)
     rule: Rule = field(default_factory=Rule)

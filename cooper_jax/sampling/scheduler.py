@@ -1,6 +1,7 @@
 """The host's side of sampling: cut the work into waves of a fixed shape, and shrink a wave as its rows finish."""
 
 import bisect
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -47,43 +48,21 @@ def generate(
     sampling: Sampling,
     seed: int,
     first_index: int = 0,
+    timing: contextlib.AbstractContextManager[None] | None = None,
 ) -> list[list[Sample]]:
     """`samples` continuations of each token prefix.
 
     A token's randomness depends only on (seed, first_index + prompt number, sample number, position), so neither
-    the batch nor the mesh can change a sample.
+    the batch nor the mesh can change a sample. `timing` is entered while the devices work.
     """
     require(samples > 0, "The number of samples must be positive.")
     require(all(len(prompt) for prompt in prompts), "Cannot sample from an empty prompt.")
     if not prompts:
         return []
     check_room(network, sampling)
-    placement = network.placement
-    cell_count, lanes = wave_shape(network, len(prompts), samples, max(map(len, prompts)), sampling)
-    cells = [
-        _Cell(prompt, range(start, min(start + lanes, samples)))
-        for prompt in sorted(range(len(prompts)), key=lambda number: len(prompts[number]))  # Less padding in a wave.
-        for start in range(0, samples, lanes)
-    ]
-    decoder = lay_out(network)
-    table: Any = placement.put(stop_table(tokenizer, sampling.stop, network.architecture.vocab_size))
-    seed_words = placement.put(np.array(divmod(seed % 2**64, 2**32), np.uint32))
-
-    ended: dict[tuple[int, int], tuple[np.ndarray, np.ndarray, int]] = {}
-    for start in range(0, len(cells), cell_count):
-        wave = cells[start : start + cell_count]
-        tokens = np.zeros((cell_count, prompt_capacity(max(len(prompts[cell.prompt]) for cell in wave))), np.int32)
-        lengths, identities = np.ones(cell_count, np.int32), np.full((cell_count, lanes, 2), -1, np.int32)
-        for index, (prompt, numbers) in enumerate(wave):
-            lengths[index] = len(prompts[prompt])
-            tokens[index, : lengths[index]] = prompts[prompt]
-            identities[index, : len(numbers)] = [(first_index + prompt, number) for number in numbers]
-        inputs = placement.put((tokens, lengths, identities), "batch")
-        state = prefill(network, inputs[0], inputs[1], seed_words, inputs[2], sampling.max_new_tokens)
-        rows = _finish_wave(decoder, state, identities.reshape(-1, 2), table, sampling)
-        del state  # Otherwise this wave's cache would still be alive while the next is allocated.
-        ended.update(rows)
-
+    table = stop_table(tokenizer, sampling.stop, network.architecture.vocab_size)
+    with timing or contextlib.nullcontext():
+        ended = _write_waves(network, prompts, samples, sampling, table, seed, first_index)
     ordered = [ended[first_index + prompt, number] for prompt in range(len(prompts)) for number in range(samples)]
     texts = tokenizer.decode([tokens[:-1] if state == AT_EOS else tokens for tokens, _, state in ordered])
     flat = [_sample(*row, text, sampling.stop, tokenizer) for row, text in zip(ordered, texts, strict=True)]
@@ -129,6 +108,43 @@ def next_rows(rows: int, sampling: Sampling, placement: Placement) -> int:
     per_shard = rows // placement.batch_shards // 2
     worthwhile = per_shard >= MIN_ROWS_PER_SHARD and sampling.max_new_tokens >= MIN_TOKENS_TO_COMPACT
     return per_shard if worthwhile else 0
+
+
+def _write_waves(
+    network: Network,
+    prompts: Sequence[np.ndarray],
+    samples: int,
+    sampling: Sampling,
+    stops: np.ndarray,
+    seed: int,
+    first_index: int,
+) -> dict[tuple[int, int], tuple[np.ndarray, np.ndarray, int]]:
+    placement = network.placement
+    cell_count, lanes = wave_shape(network, len(prompts), samples, max(map(len, prompts)), sampling)
+    cells = [
+        _Cell(prompt, range(start, min(start + lanes, samples)))
+        for prompt in sorted(range(len(prompts)), key=lambda number: len(prompts[number]))  # Less padding in a wave.
+        for start in range(0, samples, lanes)
+    ]
+    decoder = lay_out(network)
+    table: Any = placement.put(stops)
+    seed_words = placement.put(np.array(divmod(seed % 2**64, 2**32), np.uint32))
+
+    ended: dict[tuple[int, int], tuple[np.ndarray, np.ndarray, int]] = {}
+    for start in range(0, len(cells), cell_count):
+        wave = cells[start : start + cell_count]
+        tokens = np.zeros((cell_count, prompt_capacity(max(len(prompts[cell.prompt]) for cell in wave))), np.int32)
+        lengths, identities = np.ones(cell_count, np.int32), np.full((cell_count, lanes, 2), -1, np.int32)
+        for index, (prompt, numbers) in enumerate(wave):
+            lengths[index] = len(prompts[prompt])
+            tokens[index, : lengths[index]] = prompts[prompt]
+            identities[index, : len(numbers)] = [(first_index + prompt, number) for number in numbers]
+        inputs = placement.put((tokens, lengths, identities), "batch")
+        state = prefill(network, inputs[0], inputs[1], seed_words, inputs[2], sampling.max_new_tokens)
+        rows = _finish_wave(decoder, state, identities.reshape(-1, 2), table, sampling)
+        del state  # Otherwise this wave's cache would still be alive while the next is allocated.
+        ended.update(rows)
+    return ended
 
 
 def _finish_wave(

@@ -12,6 +12,7 @@ from cooper_jax.errors import RunError, require
 from cooper_jax.parallel import Placement
 from cooper_jax.records import Attempt, Rollout, Verdict
 from cooper_jax.rules import Judgement, RulePool
+from cooper_jax.scoring.address import is_url
 from cooper_jax.scoring.edits import edit_answer
 from cooper_jax.scoring.specs import load_assistant
 from cooper_jax.scoring.values import NUMBER, numbers_in
@@ -96,6 +97,7 @@ class NegativeWriter:
     def __init__(self, config: Negatives, rule: RulePool, placement: Placement) -> None:
         self.config, self.rule = config, rule
         self.assistant = None if config.source == "edit" else load_assistant(config.source, placement)
+        self.uses_devices = self.assistant is not None and not is_url(config.source)
 
     def pairs(self, positives: Sequence[Attempt], seed: int) -> list[tuple[Attempt, Attempt]]:
         """(positive, negative) for each positive whose negative the rule calls `incorrect` against the reference."""

@@ -76,7 +76,7 @@ def load_assistant(source: str, placement: Any = None, limits: EndpointLimits | 
         return Endpoint(source, limits)
     from cooper_jax.scoring.divided import DividedAssistant
 
-    return placement.engine or DividedAssistant(Endpoint(source, limits))  # A plan's engine sends nothing.
+    return (placement.engine and placement.engine.stand_in) or DividedAssistant(Endpoint(source, limits))
 
 
 def check_assistant(source: str) -> None:

@@ -1,8 +1,9 @@
 """Checkpoints: named trees of arrays and one JSON object, saved together or not at all. The only importer of Orbax."""
 
+import copy
 import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -20,19 +21,25 @@ def saved_steps(directory: epath.Path) -> list[int]:
     return sorted(int(f.name) for f in folders if f.name.isdigit() and ocp.utils.is_checkpoint_finalized(f))
 
 
-def save(directory: epath.Path, step: int, trees: Mapping[str, Any], state: Mapping[str, Any], keep: int) -> None:
-    """Older checkpoints go only after the new one is whole. Every host must call this."""
+def save(
+    directory: epath.Path, step: int, trees: Mapping[str, Any], state: Mapping[str, Any], keep: int, background: bool
+) -> Callable[[], None]:
+    """Every host must call this, and later its result, which waits until the checkpoint is whole.
+
+    The arrays may change as soon as this returns. Older checkpoints go only after the new one is whole.
+    """
     items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
     options = ocp.CheckpointManagerOptions(
-        max_to_keep=keep, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        max_to_keep=keep, enable_async_checkpointing=background, cleanup_tmp_directories=True
     )
     # Unless it is limited, Orbax holds encoded copies of every array at once.
     largest = max(shard.data.nbytes for array in jax.tree.leaves(trees) for shard in array.addressable_shards)
     in_flight_gb: Any = max(1.1 * largest / 1e9, 0.1)
     handlers = {name: ocp.StandardCheckpointHandler(save_concurrent_gb=in_flight_gb) for name in trees}
     handlers["state"] = ocp.JsonCheckpointHandler()
-    with ocp.CheckpointManager(directory, options=options, item_handlers=handlers) as manager:
-        manager.save(step, args=ocp.args.Composite(state=ocp.args.JsonSave(state), **items), force=True)
+    manager = ocp.CheckpointManager(directory, options=options, item_handlers=handlers)
+    manager.save(step, args=ocp.args.Composite(state=ocp.args.JsonSave(copy.deepcopy(state)), **items), force=True)
+    return manager.close
 
 
 def restore(directory: epath.Path, step: int, like: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -66,7 +73,7 @@ def restore_newest(directory: epath.Path, like: Mapping[str, Any]) -> tuple[int,
 
 def set_aside(directory: epath.Path, step: int) -> None:
     """Move a damaged checkpoint out of the way, so that its step can be saved again. Nothing is deleted."""
-    names = (directory.parent / "damaged" / f"{step}.{copy}" for copy in itertools.count(1))
+    names = (directory.parent / "damaged" / f"{step}.{number}" for number in itertools.count(1))
     target = next(name for name in names if not name.exists())
     target.parent.mkdir(exist_ok=True)
     (directory / str(step)).rename(target)

@@ -17,7 +17,7 @@ from cooper_jax.nn.network import EMBEDDING, SCALAR_HEAD, Network
 from cooper_jax.nn.weights import Weights, specs_of, weights_of, with_weights
 from cooper_jax.records import Metrics
 from cooper_jax.training.losses import Loss, Sums
-from cooper_jax.training.packing import Batch, Example, pack
+from cooper_jax.training.packing import Batch
 
 MAX_SKIPS_IN_A_ROW = 5
 
@@ -71,9 +71,9 @@ class Learner:
     def restore(self, moments: dict[str, Weights], counts: dict[str, int]) -> None:
         self._moments, self.counts = moments, counts
 
-    def update(self, network: Network, loss: Loss, examples: Sequence[Example]) -> tuple[Network, Metrics]:
+    def update(self, network: Network, loss: Loss, batches: Sequence[Batch]) -> tuple[Network, Metrics]:
         """The network after one step. The old network's buffers are reused, so it must not be used again."""
-        gradient_sums, sums = gradients(network, self.names, loss, examples) if examples else ({}, None)
+        gradient_sums, sums = gradients(network, self.names, loss, batches) if batches else ({}, None)
         if sums is None or sums.weight == 0:  # Nothing to learn from; momentum and decay must not move the weights.
             return network, {"loss": 0.0, "grad_norm": 0.0, "skipped": self.counts["skipped"]}
         done = self.counts["updates"]
@@ -99,10 +99,10 @@ class Learner:
             )
 
 
-def gradients(network: Network, names: tuple[str, ...], loss: Loss, examples: Sequence[Example]) -> tuple[Weights, Any]:
+def gradients(network: Network, names: tuple[str, ...], loss: Loss, batches: Sequence[Batch]) -> tuple[Weights, Any]:
     """The gradient of the summed loss, and its `Sums` as NumPy numbers."""
     total, parts = zeros_like(network, names), []
-    for batch in pack(examples, network.placement).batches:
+    for batch in batches:
         total, sums = accumulate(total, network, network.placement.put(batch, "batch"), loss)
         parts.append(sums)
     return total, jax.tree.map(lambda *values: np.sum(values, dtype=np.float64), *jax.device_get(parts))

@@ -114,6 +114,22 @@ def test_evaluation_is_logged_first_and_last_and_changes_nothing(train, tmp_path
     assert [{k: v for k, v in row.items() if not k.startswith("eval/")} for row in metrics] == unbroken[1]
 
 
+def test_the_gain_is_the_paired_difference_from_the_start_even_after_resuming(
+    train, tmp_path, problems_file, warm_start, capsys
+):
+    options = "-b", f"Run.eval_data = '{problems_file}'", "-b", "Run.held_out = 8"
+    train(tmp_path, "--steps", 2, *options)
+    last = train(tmp_path, *options)[-1]
+    capsys.readouterr()
+    assert (
+        main([*map(str, ("eval", "--model", tmp_path, "--baseline", warm_start, "--data", problems_file, "--json"))])
+        == 0
+    )
+    expected = json.loads(capsys.readouterr().out)
+    assert last["eval/gain"] == pytest.approx(expected["difference"]) and last["eval/gain_low"] < last["eval/gain"]
+    assert [last["eval/gain_low"], last["eval/gain_high"]] == pytest.approx(expected["difference_interval"])
+
+
 def test_a_step_with_no_positive_leaves_the_reward_model_alone(
     train, tmp_path, problems_file, tiny_reward_folder, placement
 ):

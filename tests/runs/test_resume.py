@@ -1,9 +1,12 @@
 import json
 import os
+import random
+import resource
 import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import jax
 import numpy as np
@@ -26,8 +29,8 @@ def final_state(run):
     return checkpoints.restore(directory, checkpoints.saved_steps(directory)[-1], like)
 
 
-def assert_same_run(run, metrics, unbroken):
-    assert metrics == unbroken[1] and [row["step"] for row in metrics] == [1, 2, 3, 4, 5]
+def assert_same_run(run, metrics, unbroken, steps=5):
+    assert metrics == unbroken[1] and [row["step"] for row in metrics] == list(range(1, steps + 1))
     (arrays, state), (expected_arrays, expected_state) = final_state(run), final_state(unbroken[0])
     jax.tree.map(np.testing.assert_array_equal, arrays, expected_arrays)
     assert state == expected_state
@@ -63,6 +66,61 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, train, unbr
         file.write_bytes(b"broken")
     assert_same_run(tmp_path, train(tmp_path), unbroken)
     assert "step 4 cannot be read" in capsys.readouterr().err
+
+
+def test_a_save_in_the_background_holds_its_own_step(tmp_path, train, unbroken):
+    """The next step reuses the buffers that are being saved."""
+    background = "-b", "Hardware.background_saves = True", "-b", "Run.checkpoint_every = 1"
+    train(tmp_path, "--steps", 4, *background)
+    shutil.rmtree(tmp_path / "checkpoints/4")
+    assert os.listdir(tmp_path / "checkpoints") == ["3"]
+    assert_same_run(tmp_path, train(tmp_path, *background), unbroken)
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_save_that_has_no_room_leaves_the_last_one(tmp_path, train, unbroken, capsys, background):
+    options = "-b", "Run.keep_checkpoints = 1", "-b", f"Hardware.background_saves = {background}"
+    train(tmp_path, "--steps", 2, *options)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (16_000, limits[1]))  # Room for the logs, and not for the weights.
+    try:
+        train(tmp_path, "--steps", 4, "-b", "Run.checkpoint_every = 1", *options, status=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Could not save step 3" in capsys.readouterr().err
+    assert checkpoints.saved_steps(RunFolder(tmp_path).checkpoints) == [2]
+    assert_same_run(tmp_path, train(tmp_path), unbroken)
+
+
+@pytest.mark.slow
+def test_twenty_kills_at_random_moments_lose_nothing(tmp_path, train, cooper_config, problems_file):
+    steps, run, rng = 60, tmp_path / "killed", random.Random(0)
+    options = ["--steps", steps, "-b", f"Run.eval_data = '{problems_file}'", "-b", "Run.eval_every = 7"]
+    options += ["-b", "Run.held_out = 4"]
+    expected = tmp_path / "whole", train(tmp_path / "whole", *options)
+    command = [sys.executable, "-m", "cooper_jax", "train", cooper_config, "--out", run, *options, "--quiet"]
+    command += ["-b", "Run.checkpoint_every = 2"]
+    start_up_s, torn_saves = 4.0, 0
+    for kill in range(20):
+        saving = "-b", f"Hardware.background_saves = {rng.random() < 0.5}"
+        with open(tmp_path / "log.txt", "a") as log:
+            process = subprocess.Popen([*map(str, command), *saving], stderr=log)
+        started, logged = time.monotonic(), len(RunFolder(run).metrics())
+        try:
+            if kill % 4 == 1:  # While it starts, restores or rewinds.
+                time.sleep(rng.uniform(0.5, 1) * start_up_s)
+            else:
+                while len(RunFolder(run).metrics()) <= logged and process.poll() is None:
+                    time.sleep(0.01)
+                start_up_s = min(time.monotonic() - started, 30)
+                time.sleep(rng.uniform(0, 0.4))
+        finally:
+            process.kill()
+        assert process.wait() == -signal.SIGKILL, (tmp_path / "log.txt").read_text()
+        torn_saves += any((run / "checkpoints").glob("*tmp*"))
+    print(f"{torn_saves} of 20 kills left a save unfinished. The last came at step {len(RunFolder(run).metrics())}.")
+    assert torn_saves and "Resuming" in (tmp_path / "log.txt").read_text()
+    assert_same_run(run, train(run, *options), expected, steps)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

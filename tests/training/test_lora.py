@@ -13,7 +13,7 @@ from cooper_jax.sampling import Sampling
 from cooper_jax.training import learner
 from cooper_jax.training.learner import Optimizer
 from cooper_jax.training.losses import RewardLoss, token_loss
-from cooper_jax.training.packing import Example
+from cooper_jax.training.packing import Example, pack
 
 LORA, SIZE = Optimizer(2e-2, lora=Lora(rank=4, alpha=8.0)), 104
 EXAMPLE = Example(*np.split(np.random.default_rng(0).integers(1, SIZE, 30).astype(np.int32), [9]))
@@ -55,7 +55,8 @@ def test_the_export_is_merged_and_the_sampler_uses_the_adapters(trained):
 def test_adapter_gradients_follow_from_the_merged_models_by_the_chain_rule(trained):
     policy, _, _, merged = trained
     (-their_log_probs(merged).sum()).backward()
-    ours, _ = learner.gradients(policy.network, policy.learner.names, token_loss, [EXAMPLE])
+    batches = pack([EXAMPLE], policy.network.placement).batches
+    ours, _ = learner.gradients(policy.network, policy.learner.names, token_loss, batches)
     kernels = [name.removesuffix(UP) for name in ours if name.endswith(UP)]
     assert len(kernels) == 7
     for name in kernels:

@@ -57,7 +57,8 @@ def examples(folder):
 
 
 def mean_gradient(model, loss, examples):
-    total, sums = learner.gradients(model.network, tuple(model.weights), loss, examples)
+    batches = pack(examples, model.network.placement).batches
+    total, sums = learner.gradients(model.network, tuple(model.weights), loss, batches)
     return sums.loss / sums.weight, {name: np.asarray(value) / sums.weight for name, value in total.items()}
 
 
@@ -102,6 +103,16 @@ def test_grpo_matches_torch_with_logits_in_chunks(folder, examples, monkeypatch)
     monkeypatch.setattr(network_module, "LOGITS_PER_CHUNK", 2 * 16 * 128)
     ours = Policy.load(folder, Hardware(fsdp=1, row_length=192, micro_batch_rows=2).place())
     theirs = oracle.load(folder)
+    assert_matches_torch(ours, GRPO, examples, theirs, torch_grpo(theirs, examples))
+
+
+def test_grpo_matches_torch_with_layers_partly_recomputed_and_two_chunks_kept(
+    tmp_path, tiny_policy_folder, examples, monkeypatch
+):
+    monkeypatch.setattr(network_module, "LOGITS_PER_CHUNK", 2 * 96 * 128)
+    oracle.random_model("llama_biased", tmp_path, tiny_policy_folder)  # Deep enough to be scanned.
+    ours = Policy.load(tmp_path, Hardware(fsdp=1, row_length=192, micro_batch_rows=2, remat=False).place())
+    theirs = oracle.load(tmp_path)
     assert_matches_torch(ours, GRPO, examples, theirs, torch_grpo(theirs, examples))
 
 

@@ -1,0 +1,44 @@
+"""Our side: grpo_smollm2_benchmark, through the ordinary loop."""
+
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import cooper_jax as cj
+from benchmarks.sides.work import GROUP_SIZE, MODEL, Work, jax_device_peak
+from cooper_jax.parallel import Hardware
+
+
+def train(work: Work, scratch: Path) -> None:
+    problems = work.problems[: 20 if work.job == "tenfold" else 2]
+    (scratch / "problems.jsonl").write_text("".join(json.dumps(problem) + "\n" for problem in problems))
+    bindings = [
+        f"Run.data = '{scratch / 'problems.jsonl'}'",
+        f"Run.batch_size = {len(problems)}",
+        f"Run.steps = {1 + (1 if work.job == 'tenfold' else work.repeats)}",
+        f"Hardware.dtype = '{work.dtype}'",
+    ]
+    if work.job == "cooper":  # An untrained head costs what a trained one does.
+        cj.VerifyRM.load(MODEL, new_head=True).export(scratch / "reward")
+        bindings += ["Run.recipe = @Cooper", f"Run.reward_model = '{scratch / 'reward'}'"]
+    for row in cj.train(cj.load_config("grpo_smollm2_benchmark", bindings), scratch / "run")[1:]:
+        details = {name: value for name, value in row.items() if name.startswith(("time/", "rm/"))}
+        figures = {"seconds": row["time/step_s"], "tokens": row["tokens/completion"], "device_peak": jax_device_peak()}
+        work.note("step", **figures, details=details)
+
+
+def sample(work: Work) -> None:
+    policy = cj.Policy.load(MODEL, Hardware(dtype=work.dtype).place())
+
+    def prepare(questions: Sequence[str], new_tokens: int) -> Callable[[int], list[int]]:
+        problems, sampling = [cj.Problem(text, "") for text in questions], cj.Sampling(max_new_tokens=new_tokens)
+        return lambda seed: [len(rollout.tokens) for rollout in policy.sample(problems, GROUP_SIZE, sampling, seed)]
+
+    work.time_sampling(prepare, compiles=True)
+
+
+if __name__ == "__main__":
+    work = Work.given()
+    with tempfile.TemporaryDirectory(dir=work.folder) as scratch:
+        sample(work) if work.job == "sample" else train(work, Path(scratch))

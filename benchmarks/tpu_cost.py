@@ -1,0 +1,114 @@
+"""Estimate the waste in a config's policy update and decode step on a TPU, from the compiler's cost model.
+
+    python benchmarks/tpu_cost.py cooper_qwen2.5_1.5b --tpu v5e-8
+
+It needs the [tpu] extra and no TPU. The workload is made up: see --prompt and --completion.
+"""
+
+import argparse
+import dataclasses
+import os
+from typing import Any
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+import numpy as np
+
+from cooper_jax.config import load_config
+from cooper_jax.nn.network import Network, logit_chunk
+from cooper_jax.parallel.chips import Slice
+from cooper_jax.planning import programs
+from cooper_jax.planning.plan import absent_devices
+from cooper_jax.planning.rehearsal import Rehearsal
+from cooper_jax.roles import Policy
+from cooper_jax.roles.meter import forward_flops
+from cooper_jax.runs.actor import PolicyGradient
+from cooper_jax.sampling.cache import block_size
+from cooper_jax.sampling.scheduler import prompt_capacity, wave_shape
+from cooper_jax.training.losses import PolicyLoss
+from cooper_jax.training.packing import Batch, Example, pack
+
+SPLASH_BLOCK = 512
+SPLASH_PRODUCTS = 2 + 2 + 3 + 4  # Forward, forward again, the queries' gradient, and the keys' and values'.
+
+
+def cost(program: programs.Program) -> dict[str, float]:
+    """On one chip. The body of a loop counts once, and a Pallas kernel's arithmetic not at all."""
+    analysis: Any = program.lowered.compile().cost_analysis()
+    return analysis
+
+
+def update_flops(policy: Policy, settings: PolicyGradient, examples: list[Example]) -> dict[str, float]:
+    """What all the chips execute, by part."""
+    network, sizes, placement = policy.network, policy.network.architecture, policy.network.placement
+    batches = pack(examples, placement).batches
+    loss = PolicyLoss(settings.objective, settings.sampling.temperature)
+
+    def gradient_flops(network: Network) -> float:
+        gradient, _ = programs.updating(network, policy.learner, loss, examples[0])
+        return cost(gradient)["flops"] * placement.mesh.size
+
+    policy.origin.architecture = dataclasses.replace(sizes, layers=0)
+    one_chunk = gradient_flops(policy.origin.shapes(network.heads, placement, np.float32, network.lora))
+    one_layer = gradient_flops(network) - one_chunk
+    rows, length = batches[0].last.shape
+    size = logit_chunk(rows, length, sizes.vocab_size, placement)
+    chunks = sum(-(-np.count_nonzero(batch.fields["mask"], axis=1).max() // size) for batch in batches)
+    one_block = SPLASH_PRODUCTS * 2 * SPLASH_BLOCK**2 * sizes.heads * sizes.head_width
+    return {
+        "layers": one_layer * sizes.layers * sum(batch.last.shape[1] / length for batch in batches),
+        "logits": one_chunk * chunks,
+        "attention": one_block * sizes.layers * sum(map(visible_blocks, batches)),
+    }
+
+
+def visible_blocks(batch: Batch) -> int:
+    rows, length = batch.last.shape
+    count = length // SPLASH_BLOCK
+    visible = np.asarray(batch.layout.visible(0, length)).reshape(rows, count, SPLASH_BLOCK, count, SPLASH_BLOCK)
+    return int(visible.any(axis=(2, 4)).sum())
+
+
+def decode_bytes(policy: Policy, settings: PolicyGradient, prompts: int, prompt: int) -> tuple[float, float, str]:
+    """(moved, floor, shape) on one chip, at the step that fills the cache's first block."""
+    network, sizes, placement = policy.network, policy.network.architecture, policy.network.placement
+    samples, sampling = settings.group_size, settings.sampling
+    wave = programs.sampling(network, policy.tokenizer, prompts, samples, prompt, sampling)
+    moved = cost(next(program for program in reversed(wave) if program.name == "decode"))["bytes accessed"]
+    cells, lanes = wave_shape(network, prompts, samples, prompt_capacity(prompt), sampling)
+    written = block_size(sampling.max_new_tokens)
+    cache = cells * (prompt + lanes * written) * 2 * sizes.layers * sizes.kv_heads * sizes.head_width
+    weights = sizes.layers * sizes.layer_parameters + sizes.width * sizes.vocab_size
+    floor = (weights / placement.mesh.shape["tensor"] + cache / placement.mesh.size) * placement.dtype.itemsize
+    return moved, floor, f"{cells * lanes} rows, {written} tokens in"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("config", help="one that trains a policy in full")
+    parser.add_argument("--tpu", required=True)
+    parser.add_argument("--prompt", type=int, default=150, help="tokens")
+    parser.add_argument("--completion", type=int, default=500, help="tokens on average, from a fifth of that up")
+    args = parser.parse_args()
+    run = load_config(args.config)
+    settings, rehearsal = run.recipe.policy, Rehearsal(run.prompt.max_tokens)
+    sizes = rehearsal.open(run.model, ["policy"]).architecture
+    placement = run.hardware.place(absent_devices(Slice.parse(args.tpu)), sizes)
+    policy = Policy.load(run.model, dataclasses.replace(placement, engine=rehearsal), optimizer=settings.optimizer)
+
+    rng, fields = np.random.default_rng(0), dict.fromkeys(("advantage", "sampled", "reference"), 1.0)
+    examples = [
+        Example(np.full(args.prompt, problem, np.int32), np.zeros(length, np.int32), fields)
+        for problem in range(run.batch_size)
+        for length in rng.integers(args.completion // 5, 9 * args.completion // 5, settings.group_size)
+    ]
+    useful = 3 * forward_flops(policy.network, [(example.prefix, len(example.tokens)) for example in examples])
+    parts = update_flops(policy, settings, examples)
+    shares = ", ".join(f"{name} {flops / useful:.2f}" for name, flops in parts.items())
+    print(f"Update: {useful:.3g} useful FLOPs. Executed over useful: {sum(parts.values()) / useful:.2f} ({shares}).")
+    moved, floor, shape = decode_bytes(policy, settings, run.batch_size, args.prompt)
+    print(f"Decode step ({shape}): {moved:.3g} bytes a chip. The floor is {floor:.3g}: {moved / floor:.2f} times.")
+
+
+if __name__ == "__main__":
+    main()

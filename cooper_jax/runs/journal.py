@@ -1,0 +1,57 @@
+"""Each step's logs, written on the first host while the devices go on with the next step."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+from cooper_jax.errors import RunError
+from cooper_jax.parallel import hosts
+from cooper_jax.records import Metrics
+from cooper_jax.runs.monitor import Watcher
+from cooper_jax.runs.trackers import Tracker
+from cooper_jax.storage.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+class Journal:
+    def __init__(self, folder: RunFolder, trackers: Sequence[Tracker]) -> None:
+        self.folder, self.trackers = folder, trackers
+        self._writing: Future[None] | None = None
+
+    def record(self, step: int, metrics: Metrics, watcher: Watcher) -> None:
+        """Take the watcher's rollouts and finding, and start to write them."""
+        rollouts, finding = watcher.rollouts, watcher.finding
+        watcher.rollouts, watcher.finding = [], None
+
+        def write() -> None:
+            try:
+                if rollouts:
+                    self.folder.write_rollouts(step, rollouts)
+                if finding:
+                    log.warning("Step %d: %s", step, finding)
+                    self.folder.append("findings", {"step": step, "message": finding})
+                self.folder.append("metrics", metrics)
+            except OSError as error:
+                raise RunError(
+                    f"Could not log step {step} in {self.folder.path}: {error.strerror or error}. Once that is "
+                    "mended, the same command resumes from the last checkpoint."
+                ) from error
+            for tracker in self.trackers:
+                tracker.log(step, metrics)
+
+        self.flush()
+        if hosts.is_first():
+            self._writing = hosts.in_thread(write)
+
+    def flush(self) -> None:
+        """Wait until everything is written. Every host must call this, and each hears of a failure."""
+        writing, self._writing = self._writing, None
+        hosts.on_first(lambda: writing and writing.result())
+
+    def close(self) -> None:
+        """Let the last lines reach the disk before the folder's lock is dropped, even after an error."""
+        if self._writing:
+            self._writing.exception()
+        for tracker in self.trackers:
+            tracker.close()

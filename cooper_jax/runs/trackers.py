@@ -1,0 +1,97 @@
+"""Copies of the metrics for TensorBoard and Weights & Biases. metrics.jsonl is the record: neither stops a run."""
+
+import importlib.util
+import logging
+import math
+import os
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from cooper_jax.errors import RunError, first_line, require
+from cooper_jax.records import Metrics
+from cooper_jax.storage.folder import RunFolder
+
+TrackerName: TypeAlias = Literal["tensorboard", "wandb"]
+
+_PACKAGES = {"tensorboard": "tensorboardX", "wandb": "wandb"}
+
+log = logging.getLogger(__name__)
+
+
+class _Sink(NamedTuple):
+    write: Callable[[int, Metrics], None]
+    close: Callable[[], None]
+
+
+class Tracker:
+    def __init__(self, name: TrackerName, folder: RunFolder, settings: Mapping[str, Any], done: int) -> None:
+        self.name, self.failed = name, False
+        try:
+            self._sink = _tensorboard(folder, done) if name == "tensorboard" else _wandb(folder, settings, done)
+        except Exception as error:
+            raise RunError(f"Could not start {name}: {first_line(error)} Mend that, or leave it out.") from error
+
+    def log(self, step: int, metrics: Metrics) -> None:
+        """The first evaluation is on step 1's line, and is plotted at step 0."""
+        numbers = {name: value for name, value in metrics.items() if name != "step" and math.isfinite(value)}
+        if numbers.pop("eval/step", step) != step:
+            self._try(self._sink.write, 0, {name: numbers.pop(name) for name in [*numbers] if name.startswith("eval")})
+        self._try(self._sink.write, step, numbers)
+
+    def close(self) -> None:
+        self._try(self._sink.close)
+
+    def _try(self, action: Callable[..., None], *arguments: Any) -> None:
+        try:
+            action(*arguments)
+        except Exception as error:
+            if not self.failed:
+                log.warning("%s failed: %s The run goes on, and metrics.jsonl is whole.", self.name, first_line(error))
+            self.failed = True
+
+
+def check_installed(names: Sequence[TrackerName]) -> None:
+    for name in names:
+        require(
+            importlib.util.find_spec(_PACKAGES[name]),
+            f"Logging to {name} needs a package: pip install {_PACKAGES[name]}, or install the extra [{name}].",
+        )
+
+
+def _tensorboard(folder: RunFolder, done: int) -> _Sink:
+    from tensorboardX import SummaryWriter
+
+    # Steps after the checkpoint run again, and TensorBoard hides their first values.
+    writer = SummaryWriter(
+        str(folder.path / "tensorboard"), purge_step=done and done + 1, filename_suffix=f".{secrets.token_hex(4)}"
+    )
+
+    def write(step: int, metrics: Metrics) -> None:
+        for name, value in metrics.items():
+            writer.add_scalar(name, value, step)
+
+    return _Sink(write, writer.close)
+
+
+def _wandb(folder: RunFolder, settings: Mapping[str, Any], done: int) -> _Sink:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    if not done or not (folder.path / "wandb_id").exists():
+        folder.write("wandb_id", secrets.token_hex(8))
+    # The command line and the console may hold an endpoint's key, so only metrics and public settings are sent.
+    private = wandb.Settings(
+        console="off", x_disable_meta=True, x_disable_stats=True, disable_git=True, save_code=False
+    )
+    run = wandb.init(
+        project=os.environ.get("WANDB_PROJECT", "cooper_jax"),
+        name=os.environ.get("WANDB_NAME", folder.path.name),
+        id=(folder.path / "wandb_id").read_text(),
+        resume="allow",
+        dir=str(folder.path) if folder.local else None,
+        settings=private,
+    )
+    run.config.update(dict(settings), allow_val_change=True)
+    run.define_metric("*", step_metric="step")  # Its own counter cannot go back to a checkpoint.
+    return _Sink(lambda step, metrics: run.log({"step": step, **metrics}), run.finish)
