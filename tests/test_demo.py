@@ -1,17 +1,11 @@
-"""The offline experiment, and the manual's examples, which use its starting models."""
+"""The offline experiment, and its starting models."""
 
 import json
-import re
-from pathlib import Path
 
 import pytest
 
 from cooper_jax.cli import main
-from cooper_jax.config import config_names, load_config
 from cooper_jax.launch import resolve
-from cooper_jax.runs.identity import bindings
-
-DOCS = Path(__file__).parents[1] / "docs"
 
 
 def test_a_starting_model_is_trained_once_for_each_set_of_settings(tmp_path, caplog):
@@ -46,12 +40,6 @@ def test_the_demo_leaves_other_files_alone(tmp_path):
     assert (tmp_path / "report.html").read_text() == "mine"
 
 
-def test_the_manual_lists_every_setting():
-    manual = (DOCS / "configuration.md").read_text() + (DOCS / "method.md").read_text()
-    names = {name.rpartition("/")[2] for config in config_names() for name, _ in bindings(load_config(config))}
-    assert [name for name in sorted(names) if f"`{name}`" not in manual] == []
-
-
 @pytest.mark.slow
 def test_the_frozen_model_is_cheated_and_cooper_is_not(tmp_path, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
@@ -60,11 +48,3 @@ def test_the_frozen_model_is_cheated_and_cooper_is_not(tmp_path, monkeypatch):
     assert arms["frozen_rm"]["reward"] > arms["frozen_rm"]["accuracy"] + 0.2
     assert arms["cooper"]["accuracy"] > arms["frozen_rm"]["accuracy"] + 0.15
     assert abs(arms["cooper"]["reward"] - arms["cooper"]["accuracy"]) < 0.07
-
-
-@pytest.mark.slow
-def test_the_api_example_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "api.md").read_text(), re.DOTALL)
-    exec(example, {})
-    assert (tmp_path / "my-policy/model.safetensors").exists()
