@@ -7,7 +7,9 @@ It needs the [tpu] extra and no TPU. The workload is made up: see --prompt and -
 
 import argparse
 import dataclasses
+import math
 import os
+import re
 from typing import Any
 
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -32,10 +34,15 @@ SPLASH_BLOCK = 512
 SPLASH_PRODUCTS = 2 + 2 + 3 + 4  # Forward, forward again, the queries' gradient, and the keys' and values'.
 
 
-def cost(program: programs.Program) -> dict[str, float]:
+def cost(compiled: Any, name: str) -> float:
     """On one chip. The body of a loop counts once, and a Pallas kernel's arithmetic not at all."""
-    analysis: Any = program.lowered.compile().cost_analysis()
-    return analysis
+    return compiled.cost_analysis()[name]
+
+
+def prefetched_bytes(compiled: Any) -> float:
+    """Copied into on-chip memory ahead of use. Each is accessed three times, and leaves main memory once."""
+    copies = re.findall(r"= [a-z]+(\d+)\[([\d,]+)\]\{[^}]*S\(1\)\} (?:slice|copy)-done", compiled.as_text())
+    return sum(int(bits) / 8 * math.prod(map(int, shape.split(","))) for bits, shape in copies)
 
 
 def update_flops(policy: Policy, settings: PolicyGradient, examples: list[Example]) -> dict[str, float]:
@@ -46,7 +53,7 @@ def update_flops(policy: Policy, settings: PolicyGradient, examples: list[Exampl
 
     def gradient_flops(network: Network) -> float:
         gradient, _ = programs.updating(network, policy.learner, loss, examples[0])
-        return cost(gradient)["flops"] * placement.mesh.size
+        return cost(gradient.lowered.compile(), "flops") * placement.mesh.size
 
     policy.origin.architecture = dataclasses.replace(sizes, layers=0)
     one_chunk = gradient_flops(policy.origin.shapes(network.heads, placement, np.float32, network.lora))
@@ -69,18 +76,23 @@ def visible_blocks(batch: Batch) -> int:
     return int(visible.any(axis=(2, 4)).sum())
 
 
-def decode_bytes(policy: Policy, settings: PolicyGradient, prompts: int, prompt: int) -> tuple[float, float, str]:
-    """(moved, floor, shape) on one chip, at the step that fills the cache's first block."""
+def print_decoding(policy: Policy, settings: PolicyGradient, prompts: int, prompt: int) -> None:
+    """On one chip, at the step that fills the cache's first block."""
     network, sizes, placement = policy.network, policy.network.architecture, policy.network.placement
     samples, sampling = settings.group_size, settings.sampling
     wave = programs.sampling(network, policy.tokenizer, prompts, samples, prompt, sampling)
-    moved = cost(next(program for program in reversed(wave) if program.name == "decode"))["bytes accessed"]
+    compiled = next(program for program in reversed(wave) if program.name == "decode").lowered.compile()
     cells, lanes = wave_shape(network, prompts, samples, prompt_capacity(prompt), sampling)
     written = block_size(sampling.max_new_tokens)
     cache = cells * (prompt + lanes * written) * 2 * sizes.layers * sizes.kv_heads * sizes.head_width
     weights = sizes.layers * sizes.layer_parameters + sizes.width * sizes.vocab_size
     floor = (weights / placement.mesh.shape["tensor"] + cache / placement.mesh.size) * placement.dtype.itemsize
-    return moved, floor, f"{cells * lanes} rows, {written} tokens in"
+    accessed = cost(compiled, "bytes accessed")
+    print(
+        f"Decode step of {cells * lanes} rows, {written} tokens in: the floor is {floor:.3g} bytes a chip. Accessed "
+        f"over that: {accessed / floor:.2f}, or {(accessed - 2 * prefetched_bytes(compiled)) / floor:.2f} with "
+        "prefetched bytes counted once."
+    )
 
 
 def main() -> None:
@@ -106,8 +118,7 @@ def main() -> None:
     parts = update_flops(policy, settings, examples)
     shares = ", ".join(f"{name} {flops / useful:.2f}" for name, flops in parts.items())
     print(f"Update: {useful:.3g} useful FLOPs. Executed over useful: {sum(parts.values()) / useful:.2f} ({shares}).")
-    moved, floor, shape = decode_bytes(policy, settings, run.batch_size, args.prompt)
-    print(f"Decode step ({shape}): {moved:.3g} bytes a chip. The floor is {floor:.3g}: {moved / floor:.2f} times.")
+    print_decoding(policy, settings, run.batch_size, args.prompt)
 
 
 if __name__ == "__main__":
