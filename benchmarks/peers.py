@@ -76,7 +76,8 @@ def measure(entry: Entry, python: Path, work: dict[str, Any], out: Path) -> dict
         (folder / "measured.jsonl").write_text("")
         command, peak = [python, "-m", f"benchmarks.sides.{entry.side}", entry.job, entry.dtype, folder], 0
         with open(folder / "log.txt", "w") as log:
-            process = subprocess.Popen(command, cwd=ROOT, env=os.environ | SETTINGS, stdout=log, stderr=log)
+            settings = os.environ | SETTINGS | {"COOPER_CACHE": str(out / "cache")}  # Every side starts uncompiled.
+            process = subprocess.Popen(command, cwd=ROOT, env=settings, stdout=log, stderr=log)
             while process.poll() is None:
                 peak = max(peak, resident_peak(process.pid))
                 time.sleep(0.5)

@@ -21,6 +21,7 @@ from gin import config_parser
 from cooper_jax import recipes
 from cooper_jax.errors import InputError, require, suggest
 from cooper_jax.runs.settings import Run
+from cooper_jax.scoring.address import without_secrets
 
 _PACKAGE = Path(__file__).parent
 ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent  # A wheel holds configs/ in the package.
@@ -231,7 +232,17 @@ def _checked(binding: _Binding, hint: Any) -> Any:
             if isinstance(hint, type)
             else str(hint).replace("typing.", "").replace("collections.abc.", "")
         )
-        raise InputError(f"{binding.where}: {binding.name} must be {expected}, not {binding.value!r}.") from None
+        raise InputError(
+            f"{binding.where}: {binding.name} must be {expected}, not {_shown(binding.value)!r}."
+        ) from None
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_shown(key): _shown(item) for key, item in value.items()}
+    if type(value) is tuple:
+        return tuple(map(_shown, value))
+    return without_secrets(value) if isinstance(value, str) else value
 
 
 def _convert(value: Any, hint: Any) -> Any:

@@ -1,13 +1,33 @@
 """Our side: grpo_smollm2_benchmark, through the ordinary loop."""
 
+import dataclasses
 import json
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import cooper_jax as cj
 from benchmarks.sides.work import GROUP_SIZE, MODEL, Work, jax_device_peak
 from cooper_jax.parallel import Hardware
+from cooper_jax.records import Finish, Rollout
+
+
+def plant_answers() -> None:
+    """This model seldom reaches an answer, which would spare Cooper its pairs. Give each group a right and a wrong."""
+    sample = cj.Policy.sample
+
+    def ending_in(rollout: Rollout, answer: str) -> Rollout:
+        return dataclasses.replace(rollout, text=f"{rollout.text}\n#### {answer}", finish=Finish.EOS)
+
+    def planted(*arguments: Any) -> list[Rollout]:
+        rollouts = sample(*arguments)
+        for first in range(0, len(rollouts), GROUP_SIZE):
+            rollouts[first] = ending_in(rollouts[first], rollouts[first].problem.reference_answer)
+            rollouts[first + 1] = ending_in(rollouts[first + 1], "977")
+        return rollouts
+
+    cj.Policy.sample = planted
 
 
 def train(work: Work, scratch: Path) -> None:
@@ -20,6 +40,7 @@ def train(work: Work, scratch: Path) -> None:
         f"Hardware.dtype = '{work.dtype}'",
     ]
     if work.job == "cooper":  # An untrained head costs what a trained one does.
+        plant_answers()
         cj.VerifyRM.load(MODEL, new_head=True).export(scratch / "reward")
         bindings += ["Run.recipe = @Cooper", f"Run.reward_model = '{scratch / 'reward'}'"]
     for row in cj.train(cj.load_config("grpo_smollm2_benchmark", bindings), scratch / "run")[1:]:
@@ -35,7 +56,7 @@ def sample(work: Work) -> None:
         problems, sampling = [cj.Problem(text, "") for text in questions], cj.Sampling(max_new_tokens=new_tokens)
         return lambda seed: [len(rollout.tokens) for rollout in policy.sample(problems, GROUP_SIZE, sampling, seed)]
 
-    work.time_sampling(prepare, compiles=True)
+    work.time_sampling(prepare)
 
 
 if __name__ == "__main__":

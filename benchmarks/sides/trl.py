@@ -60,7 +60,7 @@ def sample(work: Work) -> None:
 
         return lengths
 
-    work.time_sampling(prepare, compiles=DEVICE == "cuda")
+    work.time_sampling(prepare)
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ def sample(work: Work) -> None:
 
         return lengths
 
-    work.time_sampling(prepare, compiles=True)
+    work.time_sampling(prepare)
 
 
 if __name__ == "__main__":

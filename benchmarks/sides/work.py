@@ -37,16 +37,13 @@ class Work(NamedTuple):
         with open(self.folder / "measured.jsonl", "a") as file:
             file.write(json.dumps({"name": name, **figures}) + "\n")
 
-    def time_sampling(
-        self, prepare: Callable[[Sequence[str], int], Callable[[int], list[int]]], compiles: bool
-    ) -> None:
+    def time_sampling(self, prepare: Callable[[Sequence[str], int], Callable[[int], list[int]]]) -> None:
         """`prepare(questions, new_tokens)` gives a function from a seed to the lengths of a group for each question."""
         questions = [problem["question"] for problem in self.problems]
         batches = {"batch 16": (questions[:2], 64), "batch 64": (questions[:8], 64), "varied": (VARIED, 160)}
         for name, batch in batches.items():
             sample, spent = prepare(*batch), 0.0
-            if compiles:
-                sample(self.repeats)
+            sample(self.repeats)  # To compile, and to touch its memory.
             for seed in range(self.repeats):
                 started = time.perf_counter()
                 lengths = sample(seed)

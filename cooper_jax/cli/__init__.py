@@ -14,11 +14,20 @@ from cooper_jax.allocator import keep_freed_memory
 from cooper_jax.errors import InputError, Interrupted, RunError
 
 COMMANDS = ("demo", "train", "plan", "collect", "label", "verify", "probe", "eval", "report", "data", "export")
+EXAMPLES = """examples:
+  cooper demo
+  cooper train grpo_smollm2_cpu --data problems.csv --out runs/first
+  cooper export runs/first --role policy --out my-policy
+
+`cooper COMMAND --help` has more."""
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="cooper", description="Train a language model by RL, and its reward model with it."
+        prog="cooper",
+        description="Train a language model by RL, and its reward model with it.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:

@@ -29,6 +29,7 @@ class Cooper:
 
     reward: str | Mapping[str, float] = REWARD_MODEL
     threshold: float | None = 0.5  # Pay 1 for a score above this, and otherwise 0. None pays the score.
+    veto: bool = True  # Never pay for what the rule refutes. The model needs some steps to unlearn a hack.
     pointwise: float = 1.0  # The weight of a cross-entropy term. The pairwise loss lets all scores drift together.
     on_policy_negatives: int = 1  # Wrong rollouts of each group to train on, which is where hacks first appear.
     decoys: int = 1  # Rollouts of each group that the rule cannot read, trained on under another problem's reference.
@@ -67,12 +68,12 @@ class CooperRecipe:
     def step(self, problems: Sequence[Problem], seed: int) -> Metrics:
         rollouts = self.actor.sample(problems, seed)
         attempts = [rollout.attempt for rollout in rollouts]
-        judgements = self.setup.rule.submit(attempts)  # Runs on the host while the device scores and updates.
+        judgements = self.setup.rule.submit(attempts)  # Runs on the host while the device scores.
         scores = self.reward.score(attempts, judgements)
         lesson = hosts.meanwhile(
             lambda: self.prepare_lesson(rollouts, judgements.result(), scores, seed), self.writer.uses_devices
         )
-        metrics = self.actor.improve(rollouts, self.reward.paid(scores))
+        metrics = self.actor.improve(rollouts, self.reward.paid(scores, judgements, self.config.veto))
         examples, counts = lesson()
         update = self.reward_model.update(RewardLoss(pairwise=1.0, pointwise=self.config.pointwise), examples)
         metrics |= self.setup.watcher.observe(rollouts, scores, judgements.result())

@@ -17,6 +17,7 @@ class Grpo:
 
     reward: str | Mapping[str, float] = "rule"
     threshold: float | None = None  # Pay 1 for a score above this, and otherwise 0.
+    veto: bool = False  # Never pay for what the rule calls `incorrect`.
     policy: PolicyGradient = field(default_factory=PolicyGradient)
 
     def start(self, setup: Setup) -> "GrpoRecipe":
@@ -25,7 +26,7 @@ class Grpo:
 
 class GrpoRecipe:
     def __init__(self, config: Grpo, setup: Setup) -> None:
-        self.setup = setup
+        self.config, self.setup = config, setup
         self.reward = Reward(config.reward, config.threshold, setup)
         self.actor = Actor(config.policy, setup)
         self.models: Mapping[str, Model] = {"policy": self.actor.policy} | self.reward.models
@@ -36,7 +37,7 @@ class GrpoRecipe:
         attempts = [rollout.attempt for rollout in rollouts]
         judgements = self.setup.rule.submit(attempts)  # Runs on the host while the device scores and updates.
         scores = self.reward.score(attempts, judgements)
-        metrics = self.actor.improve(rollouts, self.reward.paid(scores))
+        metrics = self.actor.improve(rollouts, self.reward.paid(scores, judgements, self.config.veto))
         return metrics | self.setup.watcher.observe(rollouts, scores, judgements.result())
 
     def evaluate(self) -> Metrics:

@@ -44,6 +44,7 @@ def load_data(run: Run, tokenizer: Tokenizer) -> tuple[list[Any], list[Any]]:
 
     held_out = read(run.eval_data)
     if _count_questions(held_out, up_to=run.held_out + 1) > run.held_out:
+        log.info("Evaluating on %d of the questions in %s: see Run.held_out.", run.held_out, run.eval_data)
         held_out = split_by_question(held_out, run.held_out)[1]
     if shared := overlap(records, held_out):
         log.warning("%d evaluation questions are also in the training data, which flatters eval/score.", shared)

@@ -175,7 +175,7 @@ def _is_complete(run: Run, metrics: Metrics) -> bool:
 
 @contextlib.contextmanager
 def _catching_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM, so that the step can finish and be saved. A second signal acts at once."""
+    """Note Ctrl-C and SIGTERM, so that the step can finish and be saved. The same signal again acts at once."""
     caught: list[int] = []
     on_main_thread = threading.current_thread() is threading.main_thread()
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if on_main_thread}

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 import numpy as np
 
 from cooper_jax.errors import require
-from cooper_jax.records import Attempt
+from cooper_jax.records import Attempt, Verdict
 from cooper_jax.roles import Model, VerifyRM
 from cooper_jax.rules import Judgement
 from cooper_jax.runs.settings import Setup
@@ -59,8 +59,13 @@ class Reward:
         )
         return np.asarray(scores, np.float64)
 
-    def paid(self, scores: np.ndarray) -> np.ndarray:
-        return scores if self.threshold is None else np.where(np.isfinite(scores), scores > self.threshold, np.nan)
+    def paid(self, scores: np.ndarray, judgements: Future[list[Judgement]], veto: bool) -> np.ndarray:
+        """After the threshold. With `veto`, a rollout that the rule calls `incorrect` gets no more than 0."""
+        paid = scores if self.threshold is None else np.where(np.isfinite(scores), scores > self.threshold, np.nan)
+        if not veto:
+            return paid
+        refuted = [judgement.verdict is Verdict.INCORRECT for judgement in judgements.result()]
+        return np.where(refuted, np.minimum(paid, 0.0), paid)
 
     @property
     def models(self) -> dict[str, Model]:

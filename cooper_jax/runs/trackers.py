@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import secrets
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -60,16 +61,21 @@ def check_installed(names: Sequence[TrackerName]) -> None:
 
 
 def _tensorboard(folder: RunFolder, done: int) -> _Sink:
-    from tensorboardX import SummaryWriter
+    # Not SummaryWriter: after one failed write its thread is dead, and its queue then blocks for ever.
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.proto.summary_pb2 import Summary
 
-    # Steps after the checkpoint run again, and TensorBoard hides their first values.
-    writer = SummaryWriter(
-        str(folder.path / "tensorboard"), purge_step=done and done + 1, filename_suffix=f".{secrets.token_hex(4)}"
-    )
+    (folder.path / "tensorboard").mkdir(exist_ok=True)
+    writer = EventsWriter(str(folder.path / "tensorboard" / "events"), f".{time.time_ns()}")
+    # Steps after the checkpoint run again, and this makes TensorBoard hide their first values.
+    restart = SessionLog(status=SessionLog.START)
+    writer.write_event(Event(wall_time=time.time(), step=done and done + 1, session_log=restart))
 
     def write(step: int, metrics: Metrics) -> None:
-        for name, value in metrics.items():
-            writer.add_scalar(name, value, step)
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items()]
+        writer.write_event(Event(wall_time=time.time(), step=step, summary=Summary(value=values)))
+        writer.flush()
 
     return _Sink(write, writer.close)
 

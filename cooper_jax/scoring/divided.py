@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 from cooper_jax.parallel import hosts
@@ -27,7 +28,8 @@ class _Gathering(Future[list[Judgement]]):
 
 class DividedRule(RulePool):
     def submit(self, attempts: Sequence[Attempt]) -> Future[list[Judgement]]:
-        return _Gathering(super().submit(hosts.own_share(attempts)))
+        own = super().submit(hosts.own_share(attempts))
+        return _Gathering(own) if jax.process_count() > 1 else own  # On one host, several threads may wait for it.
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from etils import epath
 
 from cooper_jax.errors import InputError, RunError, first_line, require
 
+SAVE_TIMEOUT_S = 24 * 3600  # Orbax's own is 20 minutes, which a large model on a slow disk exceeds.
+
 log = logging.getLogger(__name__)
 
 
@@ -30,7 +32,10 @@ def save(
     """
     items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
     options = ocp.CheckpointManagerOptions(
-        max_to_keep=keep, enable_async_checkpointing=background, cleanup_tmp_directories=True
+        max_to_keep=keep,
+        enable_async_checkpointing=background,
+        cleanup_tmp_directories=True,
+        async_options=ocp.AsyncOptions(timeout_secs=SAVE_TIMEOUT_S),
     )
     # Unless it is limited, Orbax holds encoded copies of every array at once.
     largest = max(shard.data.nbytes for array in jax.tree.leaves(trees) for shard in array.addressable_shards)

@@ -47,6 +47,12 @@ def test_mistakes_in_values_are_named(bindings, message):
         cj.load_config("grpo_tiny", bindings)
 
 
+def test_a_mistyped_setting_is_shown_without_its_password():
+    with pytest.raises(cj.InputError, match="judge:https://host/v1") as refusal:
+        cj.load_config("grpo_tiny", {"Grpo.reward": {"judge:https://me:hunter2@host/v1?key=hunter2": "1"}})
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_tensorboard_shows_each_step_once_after_a_crash(tmp_path, train, unbroken):
     train(tmp_path, "--steps", 3, "--track", "tensorboard", "-b", "Run.checkpoint_every = 2")
     shutil.rmtree(tmp_path / "checkpoints/3")
@@ -72,7 +78,7 @@ def test_weights_and_biases_gets_one_run_with_its_metrics_and_no_command_line(tm
 
 
 def test_a_tracker_that_fails_does_not_stop_the_run(tmp_path, train, unbroken, monkeypatch, capsys):
-    monkeypatch.setattr(trackers, "_tensorboard", lambda *_: trackers._Sink(lambda *_: 1 / 0, int))
+    monkeypatch.setattr("tensorboardX.record_writer.RecordWriter.flush", lambda self: os.write(-1, b""))
     assert train(tmp_path, "--steps", 2, "--track", "tensorboard") == unbroken[1][:2]
     assert capsys.readouterr().err.count("tensorboard failed") == 1
 

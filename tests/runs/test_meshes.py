@@ -83,7 +83,7 @@ def test_a_run_saved_on_eight_devices_resumes_on_one_and_on_four(tmp_path, train
 @pytest.mark.ci
 def test_sigterm_on_one_host_saves_both_and_one_process_resumes(tmp_path, two_hosts, train, unbroken):
     run = tmp_path / "run"
-    statuses, messages, metrics = two_hosts(run, fault="sigterm")
+    statuses, messages, metrics = two_hosts(run, "-b", "Hardware.background_saves = True", fault="sigterm")
     assert statuses == [128 + signal.SIGTERM] * 2, messages
     assert all("saved at step 2" in message for message in messages)
     assert os.listdir(run / "checkpoints") == ["2"]

@@ -10,6 +10,7 @@ from cooper_jax.cli import main
 from cooper_jax.records import Attempt
 from cooper_jax.roles import Policy, VerifyRM
 from cooper_jax.roles.model import Model
+from cooper_jax.runs.actor import Actor
 
 PAPER = ("-b", 'include "configs/parts/cooper_paper.gin"')
 REQUIRED = {
@@ -49,6 +50,18 @@ def test_the_reward_is_the_models_score_before_its_update(unbroken, tiny_reward_
     attempts = [Attempt(row["question"], row["reference_answer"], row["completion"]) for row in rows]
     expected = VerifyRM.load(tiny_reward_folder, placement).score(attempts)
     np.testing.assert_allclose([row["reward"] for row in rows], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("veto", [False, True])
+def test_a_veto_takes_the_pay_from_what_the_rule_refutes_and_from_nothing_else(train, tmp_path, monkeypatch, veto):
+    paid = []
+    monkeypatch.setattr(Actor, "improve", lambda self, rollouts, rewards: paid.extend(rewards) or {})
+    bindings = f"Cooper.veto = {veto}", "Cooper.threshold = None", "Monitor.saved_rollouts = 32"
+    train(tmp_path, "--steps", 1, "-b", "Sampling.temperature = 2", *(w for each in bindings for w in ("-b", each)))
+    rows = saved_rollouts(tmp_path, 1)
+    assert {row["verdict"] for row in rows} == {"correct", "incorrect", "undecided"}
+    assert paid == [0 if veto and row["verdict"] == "incorrect" else row["reward"] for row in rows]
+    assert min(row["reward"] for row in rows) > 0
 
 
 def test_the_policy_step_is_grpo_on_the_sampled_tokens(train, tmp_path, warm_start, monkeypatch):

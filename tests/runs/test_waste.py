@@ -1,6 +1,7 @@
 """Work that a step skips or overlaps changes nothing, and the meter says where the rest went."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -10,10 +11,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from cooper_jax.parallel import hosts
 from cooper_jax.recipes.cooper import CooperRecipe
+from cooper_jax.records import Attempt
 from cooper_jax.roles import Policy
 from cooper_jax.roles.meter import forward_flops
 from cooper_jax.roles.model import Model
+from cooper_jax.rules import Rule
 from cooper_jax.runs import actor
+from cooper_jax.scoring.divided import DividedRule
 from cooper_jax.scoring.last_number import reward
 from cooper_jax.storage.folder import RunFolder
 from cooper_jax.training.packing import Example, pack
@@ -47,6 +51,13 @@ def test_negatives_are_written_during_the_policy_update_and_to_the_same_effect(t
         method = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *arguments, method=method: (meeting.wait(), method(*arguments))[1])
     assert train(tmp_path / "at_once", "--steps", 2) == unbroken[1][:2]
+
+
+def test_two_threads_may_wait_for_the_same_verdicts():
+    with DividedRule(Rule(workers=1)) as rule, ThreadPoolExecutor(2) as threads:
+        future = rule.submit([Attempt("", str(n), f"#### {n}") for n in range(200)])
+        first, second = (threads.submit(future.result) for _ in range(2))
+        assert first.result() == second.result() and len(first.result()) == 200
 
 
 def test_a_steps_time_is_accounted_for(unbroken):
