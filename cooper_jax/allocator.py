@@ -6,13 +6,15 @@ would fault the same gigabytes in again, which on a virtual machine can take lon
 
 import ctypes
 import importlib.util
+import mmap
 import os
 import platform
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From malloc.h.
 
-MIN_SPARE_BYTES, SPARE_SHARE = 2**31, 0.7  # Freed memory is kept up to this much, or this share of what is in use.
+SMALL_BYTES = 2**31  # A process that holds less keeps all of it.
+SPARE_BYTES = 2**29  # A larger one keeps this much freed memory.
 
 
 class _Mallinfo(ctypes.Structure):
@@ -35,8 +37,18 @@ def release_spare_memory() -> None:
         return
     _, resident, from_files, *_ = map(int, Path("/proc/self/statm").read_text().split())
     held = (resident - from_files) * os.sysconf("SC_PAGE_SIZE")
-    if held > MIN_SPARE_BYTES:
-        libc.mallinfo2.restype = _Mallinfo
-        in_use = libc.mallinfo2().in_use
-        if held - in_use > max(MIN_SPARE_BYTES, SPARE_SHARE * in_use):
-            libc.malloc_trim(0)
+    libc.mallinfo2.restype = _Mallinfo
+    if held > SMALL_BYTES and (spare := held - libc.mallinfo2().in_use) > SPARE_BYTES:
+        libc.malloc_trim(0)
+        _ask_for_huge_pages(libc, spare)
+
+
+def _ask_for_huge_pages(libc: ctypes.CDLL, room: int) -> None:
+    """They fault in six times as fast. Advice covers only addresses that exist, so first let the heap grow back."""
+    libc.malloc.restype = ctypes.c_void_p
+    untouched = ctypes.c_void_p(libc.malloc(ctypes.c_size_t(room)))
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        if line.endswith("[heap]"):
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_HUGEPAGE)
+    libc.free(untouched)

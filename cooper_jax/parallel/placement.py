@@ -1,6 +1,7 @@
 """Where arrays live and how work is cut up. One device is just the smallest mesh."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar
@@ -157,12 +158,32 @@ class Placement:
     def project(self, x: jax.Array, kernel: jax.Array, dtype: Any = None) -> jax.Array:
         """x [..., in] times kernel [out, in]."""
         rows = x.size // x.shape[-1]
+        if self.platform == "cpu" and not self.decoding and 64 < kernel.shape[1] < kernel.shape[0] <= 8 * rows:
+            return _widen(self, x.astype(self.dtype), kernel.astype(self.dtype)).astype(dtype or self.dtype)
         if not (self.decoding and self.platform == "cpu" and rows <= 64 < kernel.shape[1]):
             return self.matmul("...i,oi->...o", x, kernel, dtype)
         # A CPU repacks the right operand on every call, so with few rows the kernel goes on the left.
         flat = x.reshape(rows, -1).astype(self.dtype)
         flipped = jax.lax.dot_general(kernel, flat, (((1,), (1,)), ((), ())), preferred_element_type=jnp.float32)
         return jax.lax.optimization_barrier(flipped).T.reshape(*x.shape[:-1], -1).astype(dtype or self.dtype)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _widen(placement: Placement, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`project` into a wider space on a CPU, where the kernel's gradient needs one of its operands transposed.
+
+    XLA would choose the wide one, and compute the activation's derivative again inside that slow, strided copy.
+    """
+    return placement.matmul("...i,oi->...o", x, kernel, jnp.float32)
+
+
+def _widen_backward(placement: Placement, inputs: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, ...]:
+    x, kernel = inputs
+    flipped = jax.lax.optimization_barrier(placement.matmul("...i,...o->io", x, gradient))
+    return placement.matmul("...o,oi->...i", gradient, kernel), flipped.T
+
+
+_widen.defvjp(lambda placement, *inputs: (_widen.fun(placement, *inputs), inputs), _widen_backward)
 
 
 def bucket(size: int, multiple: int = 1) -> int:

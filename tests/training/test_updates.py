@@ -106,11 +106,13 @@ def test_grpo_matches_torch_with_logits_in_chunks(folder, examples, monkeypatch)
     assert_matches_torch(ours, GRPO, examples, theirs, torch_grpo(theirs, examples))
 
 
-def test_grpo_matches_torch_with_layers_partly_recomputed_and_two_chunks_kept(
+def test_grpo_matches_torch_on_the_paths_that_only_a_larger_model_takes(
     tmp_path, tiny_policy_folder, examples, monkeypatch
 ):
+    """Scanned layers that are partly recomputed, a flipped kernel gradient, and two chunks of logits that are kept."""
     monkeypatch.setattr(network_module, "LOGITS_PER_CHUNK", 2 * 96 * 128)
-    oracle.random_model("llama_biased", tmp_path, tiny_policy_folder)  # Deep enough to be scanned.
+    monkeypatch.setattr(oracle, "SIZES", oracle.SIZES | {"hidden_size": 72, "intermediate_size": 96})
+    oracle.random_model("llama_biased", tmp_path, tiny_policy_folder)
     ours = Policy.load(tmp_path, Hardware(fsdp=1, row_length=192, micro_batch_rows=2, remat=False).place())
     theirs = oracle.load(tmp_path)
     assert_matches_torch(ours, GRPO, examples, theirs, torch_grpo(theirs, examples))
