@@ -1,6 +1,6 @@
 """Compare rewards on the tiny task over several seeds: the demo's arms, Cooper's remedies, and unreadable references.
 
-    python benchmarks/hacking.py OUT demo notation --seeds 5
+    python benchmarks/hacking.py OUT demo veto notation --seeds 5
     python benchmarks/hacking.py OUT alternatives remedies --seeds 3
 
 Runs that OUT already holds are not repeated. Each cell is held-out accuracy / mean reward at the end of a run.
@@ -17,18 +17,21 @@ from cooper_jax.storage.folder import RunFolder
 
 NOTATION = ('Run.data = "generated:notation"', 'Run.eval_data = "generated:notation/test"')
 
-# Each remedy is judged against this base: a shorter run, with no rewritten or degenerate variants.
-BASE = ("cooper_tiny", "Run.steps = 250", "Augmentation.rewritten_answers = 0", "Augmentation.degenerate = 0")
+# Each remedy is judged against this base: a shorter run, with no veto and no rewritten or degenerate variants.
+SHORTER = ("cooper_tiny", "Run.steps = 250", "Cooper.veto = False")
+BASE = (*SHORTER, "Augmentation.rewritten_answers = 0", "Augmentation.degenerate = 0")
 
 STUDIES = {
     "demo": ARMS,
+    "veto": {"no_veto": ("cooper_tiny", "Cooper.veto = False")},
     "alternatives": {
         "paper": ("cooper_paper",),
+        "frozen_with_veto": (*ARMS["frozen_rm_thresholded"], "Grpo.veto = True"),
         "frozen_rule_first": ("frozen_rm_tiny", 'Grpo.reward = "rule-first:reward_model"'),
     },
     "remedies": {
         "base": BASE,
-        "with_variants": BASE[:2],
+        "with_variants": SHORTER,
         "rule_first": (*BASE, 'Cooper.reward = "rule-first:reward_model"'),
         "floor_for_threshold": (*BASE, "Cooper.threshold = None", "Advantage.std_floor = 0.3"),
         "no_threshold": (*BASE, "Cooper.threshold = None"),

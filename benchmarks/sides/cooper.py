@@ -31,19 +31,20 @@ def plant_answers() -> None:
 
 
 def train(work: Work, scratch: Path) -> None:
-    problems = work.problems[: 20 if work.job == "tenfold" else 2]
+    # The tenfold step is so long that it is taken once, compiling included.
+    problems, warm_up, timed = (work.problems, 0, 1) if work.job == "tenfold" else (work.problems[:2], 1, work.repeats)
     (scratch / "problems.jsonl").write_text("".join(json.dumps(problem) + "\n" for problem in problems))
     bindings = [
         f"Run.data = '{scratch / 'problems.jsonl'}'",
         f"Run.batch_size = {len(problems)}",
-        f"Run.steps = {1 + (1 if work.job == 'tenfold' else work.repeats)}",
+        f"Run.steps = {warm_up + timed}",
         f"Hardware.dtype = '{work.dtype}'",
     ]
     if work.job == "cooper":  # An untrained head costs what a trained one does.
         plant_answers()
         cj.VerifyRM.load(MODEL, new_head=True).export(scratch / "reward")
         bindings += ["Run.recipe = @Cooper", f"Run.reward_model = '{scratch / 'reward'}'"]
-    for row in cj.train(cj.load_config("grpo_smollm2_benchmark", bindings), scratch / "run")[1:]:
+    for row in cj.train(cj.load_config("grpo_smollm2_benchmark", bindings), scratch / "run")[warm_up:]:
         details = {name: value for name, value in row.items() if name.startswith(("time/", "rm/"))}
         figures = {"seconds": row["time/step_s"], "tokens": row["tokens/completion"], "device_peak": jax_device_peak()}
         work.note("step", **figures, details=details)
