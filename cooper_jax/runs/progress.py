@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from cooper_jax.allocator import release_spare_memory
 from cooper_jax.data import Batches
 from cooper_jax.errors import RunError, first_line
 from cooper_jax.runs.settings import Recipe, Setup
@@ -29,6 +30,8 @@ class Saver:
             "evaluation": self.setup.evaluator.state,
             "learners": {name: model.learner.counts for name, model in recipe.models.items() if model.learner},
         }
+        if self.setup.placement.platform == "cpu":
+            release_spare_memory()
         with self._explaining(step):
             keep = self.setup.run.keep_checkpoints
             wait = checkpoints.save(self.folder.checkpoints, step, _trees(recipe), state, keep, background)
