@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from cooper_jax import config, launch
-from cooper_jax.cli import build_parser, main
+from cooper_jax.cli import COMMANDS, build_parser, main
 from cooper_jax.roles import Policy, origin
 from cooper_jax.runs.identity import bindings
 
@@ -57,6 +57,14 @@ def test_links_lead_somewhere_and_commands_parse(page):
     for _, text in blocks(page):
         for arguments in commands(text):
             build_parser().parse_args(arguments)
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help_is_printed_with_examples_that_parse(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([*command.split(), "--help"])
+    examples = commands(capsys.readouterr().out.partition("examples:")[2])
+    assert examples and all(build_parser().parse_args(arguments) for arguments in examples)
 
 
 def test_the_manual_lists_every_setting_and_no_others():

@@ -35,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
         description = module.__doc__ or ""
         command = commands.add_parser(
             name,
-            help=description.partition("\n")[0],
+            help=description.partition("\n")[0].replace("%", "%%"),  # argparse formats a help text.
             description=description,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
