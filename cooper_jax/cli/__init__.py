@@ -6,6 +6,7 @@ JAX inside `run`, so that `--help` is instant and rule workers, which import the
 
 import argparse
 import importlib
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -47,6 +48,8 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack some characters of the user's text.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("cooper_jax"), logging.StreamHandler(sys.stderr)
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -1,3 +1,4 @@
+import io
 import json
 
 import numpy as np
@@ -60,3 +61,10 @@ def test_mistakes_exit_with_status_2(table, capsys, options, message):
     shown = capsys.readouterr()
     assert message in shown.err
     assert shown.out == ""
+
+
+def test_text_that_the_locale_lacks_is_shown_escaped(tmp_path, monkeypatch):
+    (tmp_path / "one.csv").write_text("question,answer\nZoë has 3 × 2?,6\n", encoding="utf-8")
+    monkeypatch.setattr("sys.stdout", screen := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert main(["data", str(tmp_path / "one.csv")]) == 0
+    assert rb"Zo\xeb has 3 \xd7 2?" in screen.buffer.getvalue()
