@@ -173,8 +173,9 @@ def test_each_step_draws_new_samples(tmp_path, train, problems_file):
 def test_nothing_is_compiled_twice(tmp_path, train, unbroken, restored):
     """Over steps of varied lengths on a sharded mesh, from the start and after a restore."""
     mesh = "-b", "Hardware.fsdp = 2", "-b", "Hardware.tensor = 2", "-b", "Hardware.data = 2"
+    short = "-b", "Augmentation.degenerate = 0"  # Those texts outgrow these rows, and each longer bucket is a program.
     if restored:
-        train(tmp_path, "--steps", 2)
+        train(tmp_path, "--steps", 2, *short)
     compiled = []
 
     def listen(event, seconds, **details):
@@ -184,7 +185,7 @@ def test_nothing_is_compiled_twice(tmp_path, train, unbroken, restored):
     jax.clear_caches()
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        metrics = train(tmp_path, "--steps", 7, *mesh)
+        metrics = train(tmp_path, "--steps", 7, *mesh, *short)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert len({row["tokens/completion"] for row in metrics}) > 3
