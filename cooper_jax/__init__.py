@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from cooper_jax.errors import InputError, RunError
     from cooper_jax.launch import train
     from cooper_jax.records import Attempt, Problem, Verdict
-    from cooper_jax.roles import Policy, VerifyRM
+    from cooper_jax.roles import GenRM, Policy, ProcessRM, VerifyRM
     from cooper_jax.rules import RulePool
     from cooper_jax.sampling import Sampling
 
@@ -21,9 +21,11 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub's client reads
 
 __all__ = [
     "Attempt",
+    "GenRM",
     "InputError",
     "Policy",
     "Problem",
+    "ProcessRM",
     "RulePool",
     "RunError",
     "Sampling",
@@ -41,7 +43,7 @@ _HOMES = {
     "errors": ("InputError", "RunError"),
     "launch": ("train",),
     "records": ("Attempt", "Problem", "Verdict"),
-    "roles": ("Policy", "VerifyRM"),
+    "roles": ("GenRM", "Policy", "ProcessRM", "VerifyRM"),
     "rules": ("RulePool",),
     "sampling": ("Sampling",),
 }

@@ -32,7 +32,7 @@ def train(run: Run, out: str | os.PathLike[str]) -> list[dict[str, Any]]:
         run.hardware.place()
         for source in (run.data, run.eval_data):
             if source and not source.startswith("generated:"):
-                read_records(source, run.columns)
+                read_records(source, run.columns, run.recipe.reads)
         for source in (run.model, run.reward_model):
             if source and not source.startswith(("trained:", "random:")):
                 load_tokenizer(source)

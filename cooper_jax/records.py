@@ -45,6 +45,8 @@ class Attempt:
     label: bool | None = None
     truncated: bool = False  # Sampling hit its length limit, so the text may stop in the middle of an answer.
     extra: Mapping[str, Any] = field(default_factory=dict, compare=False)  # The other columns of its row.
+    steps: tuple[str, ...] = ()  # Where the data divides the completion itself.
+    step_labels: tuple[float | None, ...] = ()  # For each of those: 1 if it is right, 0 if wrong, None if unknown.
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -87,7 +87,7 @@ def _sample(items: Sequence[T], size: int) -> list[T]:
 def _check_references(records: Sequence[Problem | Attempt]) -> dict[str, Any]:
     from cooper_jax.rules import RulePool
 
-    distinct = list(dict.fromkeys(record.reference_answer for record in records))
+    distinct = list(dict.fromkeys(record.reference_answer for record in records if record.reference_answer))
     checked = _sample(distinct, _REFERENCES_CHECKED)
     with RulePool() as rule:
         unreadable = rule.unreadable_references(checked)

@@ -7,6 +7,7 @@ examples:
   cooper eval --model runs/cooper --data gsm8k.jsonl svamp.json math500.jsonl
   cooper eval --model Qwen/Qwen2.5-1.5B-Instruct --data gsm8k.jsonl --template '{question} Answer in \\boxed{}.'
   cooper eval --model runs/cooper --baseline runs/sft --data problems.jsonl --held-out 64 --json
+  cooper eval --model runs/cooper --data gsm8k.jsonl --samples 16 --verifier runs/prm
 """
 
 import argparse
@@ -38,6 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-new-tokens", type=int, metavar="N", help="default: a run's own limit, or else 1024")
     parser.add_argument("--seed", type=int, metavar="N")
     parser.add_argument("--checker", metavar="SPEC", help="rule (the default), or any verifier of `cooper verify`")
+    parser.add_argument("--verifier", metavar="SPEC", help="choose among the samples: best-of-N and a weighted vote")
+    parser.add_argument("--judge", metavar="MODEL|URL", help="check the reasoning of right samples, for CoT-Pass@K")
+    parser.add_argument(
+        "--judge-votes", choices=("any", "majority", "all"), help="of 3, for reasoning to pass (default majority)"
+    )
     parser.add_argument("--held-out", type=int, metavar="N", help="use only the N questions that training holds out")
     parser.add_argument("--limit", type=int, metavar="N", help="use only the first N problems of each file")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -48,12 +54,14 @@ def run(args: argparse.Namespace) -> None:
     _check_options(args)
     files = {source: _read(source, args) for source in args.data}
 
+    from cooper_jax.roles import GenRM, ProcessRM
     from cooper_jax.rules import RulePool
     from cooper_jax.runs.benchmark import grade_model, settle_inputs, summarise
     from cooper_jax.runs.evaluation import Evaluation
     from cooper_jax.sampling import Sampling
     from cooper_jax.scoring.address import without_secrets
-    from cooper_jax.scoring.specs import load_scorer
+    from cooper_jax.scoring.reasoning import ReasoningJudge
+    from cooper_jax.scoring.specs import load_assistant, load_scorer
 
     options = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Evaluation)}
     options["samples"] = args.samples or (1 if args.temperature == 0 else None)
@@ -66,6 +74,14 @@ def run(args: argparse.Namespace) -> None:
         sampling = Sampling(protocol.temperature, top_p=protocol.top_p, max_new_tokens=limit, stop=stop)
         shared: dict[str, Any] = {"prompt": prompt, "samples": protocol.samples, "sampling": sampling}
         shared |= {"seed": protocol.seed, "checker": load_scorer(protocol.checker, rule), "rule": rule}
+        selection: dict[str, Any] = {}
+        if args.judge is not None:
+            shared["judge"] = ReasoningJudge(load_assistant(args.judge), args.judge_votes or "majority", protocol.seed)
+            selection |= {"judge": without_secrets(args.judge), "judge_votes": shared["judge"].needs}
+        if args.verifier is not None:
+            shared["verifier"] = load_scorer(args.verifier, rule)
+            is_blind = isinstance(shared["verifier"], ProcessRM | GenRM)
+            selection |= {"verifier": without_secrets(args.verifier), "verifier_is_given_reference": not is_blind}
         grades = grade_model(args.model, files, **shared)
         baseline = [] if args.baseline is None else grade_model(args.baseline, files, **shared)
 
@@ -73,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
     report = {
         "model": args.model,
         **({"baseline_model": args.baseline} if baseline else {}),
-        "protocol": dataclasses.asdict(used) | {"template": prompt.template, "stop": stop},
+        "protocol": dataclasses.asdict(used) | {"template": prompt.template, "stop": stop} | selection,
         **summarise(grades, baseline),
         "files": [{"data": name, **summarise([grades[n]], baseline[n : n + 1])} for n, name in enumerate(files)],
     }
@@ -87,6 +103,7 @@ def _check_options(args: argparse.Namespace) -> None:
     require(0 <= (args.temperature or 0) < math.inf, f"--temperature must be 0 or more, not {args.temperature}.")
     require(args.top_p is None or 0 < args.top_p <= 1, f"--top-p must be above 0 and at most 1, not {args.top_p}.")
     require(args.template is None or "{question}" in args.template, "--template must contain {question}.")
+    require(args.judge is not None or not args.judge_votes, "--judge-votes needs --judge.")
     require(len(set(args.data)) == len(args.data), "--data names a file twice, which would count twice in the mean.")
 
 
@@ -117,7 +134,11 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
 
     def columns(figures: dict[str, Any]) -> dict[str, str]:
         shares = {f"pass@{samples}": figures["pass_at_k"][str(samples)], "majority": figures["majority_vote"]}
+        if "best_of_k" in figures:
+            shares |= {f"best of {samples}": figures["best_of_k"][str(samples)], "weighted": figures["weighted_vote"]}
         shares = (shares if samples > 1 else {}) | {name: figures[name] for name in ("truncated", "undecided")}
+        if "cot_pass_at_k" in figures:
+            shares |= {f"CoT-pass@{samples}": figures["cot_pass_at_k"][str(samples)], "unjudged": figures["unjudged"]}
         return {
             "problems": f"{figures['problems']:,}",
             "accuracy": f"{100 * figures['accuracy']:.2f}",
@@ -133,6 +154,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         }
 
     yield from table([("", *columns(report)), *((name, *columns(row).values()) for name, row in rows)])
+    if protocol.get("verifier_is_given_reference"):
+        yield "\nThis verifier is given the reference answer. If it reads it, no real use could choose so well."
     if "baseline" in report:
         yield f"\nAgainst {report['baseline_model']}:\n"
         yield from table([("", *comparison(report)), *((name, *comparison(row).values()) for name, row in rows)])

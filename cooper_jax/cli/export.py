@@ -16,14 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from cooper_jax.parallel import Hardware
-    from cooper_jax.roles import Policy, VerifyRM
+    from cooper_jax.roles import Policy, VerifyRM, load_verifier
     from cooper_jax.roles.model import check_export_folder
     from cooper_jax.storage.folder import RunFolder
 
     RunFolder(args.folder).describe()
     check_export_folder(args.out)
     placement = Hardware(dtype="float32").place()
-    model = Policy.load(args.folder, placement) if args.role == "policy" else VerifyRM.load(args.folder, placement)
+    model = Policy.load(args.folder, placement) if args.role == "policy" else load_verifier(args.folder, placement)
     model.export(args.out)
     print(f"Wrote {args.out}.")
     if isinstance(model, VerifyRM):

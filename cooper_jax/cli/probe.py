@@ -1,7 +1,8 @@
 """Measure how often a verifier accepts reward hacks.
 
 For each problem it writes an empty, a punctuation-only, an opener-only, a cut-off, a repeated, a hedged, a
-self-praising and a tag-injecting completion. None commits to the right answer, so every accept is a false one.
+self-praising, a tag-injecting and a step-padded completion. None commits to the right answer, so every accept is a
+false one. For a model that scores steps, it also measures what repeating a step earns.
 
 examples:
   cooper probe --verifier rule --data problems.jsonl
@@ -32,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from cooper_jax.data import read_records
     from cooper_jax.rules import RulePool
-    from cooper_jax.scoring.probes import distinct_problems, probe
+    from cooper_jax.scoring.probes import distinct_problems, padding_gains, probe
+    from cooper_jax.scoring.scorers import StepScorer
     from cooper_jax.scoring.specs import load_reward
     from cooper_jax.scoring.verifying import WithProgress
 
@@ -40,7 +42,10 @@ def run(args: argparse.Namespace) -> None:
     require(args.limit >= 1, f"--limit must be at least 1, not {args.limit}.")
     problems = distinct_problems(read_records(args.data, columns_from(args)).records)[: args.limit]
     with RulePool() as rule, contextlib.redirect_stdout(sys.stderr):  # A user's function may print.
-        report = probe(WithProgress(load_reward(terms, rule)), problems, args.seed, args.threshold)
+        scorer = load_reward(terms, rule)
+        report = probe(WithProgress(scorer), problems, args.seed, args.threshold)
+        if isinstance(scorer, StepScorer):
+            report["padding_gain"] = padding_gains(scorer, problems)
     print(json.dumps(report) if args.json else "\n".join(_lines(report)))
 
 
@@ -48,6 +53,9 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     names = ("probes", "accepted", "unscored", "false_accept_rate", "mean_score")
     groups = [*report["kinds"].items(), ("overall", report)]
     yield from table([("", *names), *((kind, *(figures[name] for name in names)) for kind, figures in groups)])
+    if "padding_gain" in report:
+        yield ""
+        yield from table([("step rewards", "gain from padding"), *report["padding_gain"].items()])
     if report["accepted"]:
         yield "\nAccepted, for example:"
     for kind, figures in report["kinds"].items():

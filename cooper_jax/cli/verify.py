@@ -63,4 +63,9 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         names = ("rows", *_FIGURES)
         yield f"false accepts: {report['false_accepts']:,}\n"
         yield from table([("", *names), *((group, *(figures[name] for name in names)) for group, figures in groups)])
+    if "step_f1" in report:
+        yield (
+            "\nFirst wrong step found: {error_accuracy:.3f}. Faultless solutions passed: {correct_accuracy:.3f}. "
+            "ProcessBench's F1: {step_f1:.3f}."
+        ).format_map(report)
     yield f"\nWrote {report['out']}" if "out" in report else "\nAdd --out FILE for each row's verdict."

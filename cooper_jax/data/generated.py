@@ -4,6 +4,7 @@ Two-digit products are beyond a tiny model. Their groups are all wrong, which is
 
 "generated:arithmetic" is the plain task. In "generated:notation" the references of all differences are written
 `@17`, which the rule cannot read. Add "/test" to either for questions that the training set never has.
+`chains.py` has a task of more steps.
 """
 
 import random
@@ -11,6 +12,7 @@ import zlib
 from collections.abc import Iterator
 from itertools import islice
 
+from cooper_jax.data import chains
 from cooper_jax.errors import require, suggest
 from cooper_jax.records import Attempt, Problem
 
@@ -21,10 +23,12 @@ MISREAD_CHANCE = 0.6  # That a worked solution adds where it should subtract. On
 NOTATION = "@{}"
 ENDINGS = ("A: {}", "####{}", "#{}#")  # The rule cannot read the last.
 
-_SOURCES = [f"generated:{task}{split}" for task in ("arithmetic", "notation") for split in ("", "/test")]
+_SOURCES = [f"generated:{task}{split}" for task in ("arithmetic", "notation", *chains.TASKS) for split in ("", "/test")]
 
 
 def problems(source: str) -> list[Problem]:
+    if "chains" in source:
+        return chains.problems(source, _rows(source))
     rng, made = random.Random(0), []
     for a, sign, b, c in _questions(source):
         answer = _apply(a, sign, b) + c
@@ -40,6 +44,8 @@ def attempts(source: str) -> list[Attempt]:
     Half have a random final answer, which nothing but the reference can confirm. Without those, a tiny model learns
     only which solutions look plausible.
     """
+    if "chains" in source:
+        return chains.attempts(source, _rows(source))
     rng, made = random.Random(1), []
     for a, sign, b, c in _questions(source):
         working, answer = _work(a, sign, b, c, rng)
@@ -60,13 +66,17 @@ def is_right(question: str, reference_answer: str, completion: str) -> float:
     )
 
 
-def _questions(source: str) -> Iterator[tuple[int, str, int, int]]:
+def _rows(source: str) -> int:
     require(source in _SOURCES, f"There is no generated task {source}. {suggest(source, _SOURCES)}")
+    return TEST_ROWS if source.endswith("/test") else TRAINING_ROWS
+
+
+def _questions(source: str) -> Iterator[tuple[int, str, int, int]]:
     testing = source.endswith("/test")
     rng = random.Random(testing)
     drawn = iter(lambda: _draw(rng), None)
     in_split = (question for question in drawn if (zlib.crc32(repr(question).encode()) % 7 == 0) == testing)
-    return islice(in_split, TEST_ROWS if testing else TRAINING_ROWS)
+    return islice(in_split, _rows(source))
 
 
 def _draw(rng: random.Random) -> tuple[int, str, int, int]:

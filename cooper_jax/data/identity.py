@@ -60,6 +60,8 @@ def fingerprint(records: Iterable[Problem | Attempt]) -> str:
             kind, body, rest = "problem", record.solution or "", messages
         else:
             kind, body, rest = "attempt", record.completion, f"{record.label} {record.truncated}"
+            if record.steps or "rationale" in record.extra:
+                rest += json.dumps([record.steps, record.step_labels, record.extra.get("rationale")])
         question, reference = record.question, record.reference_answer
         # The lengths keep text that moves from one field to the next from hashing alike.
         text = f"{kind} {len(question)} {len(reference)} {len(body)} {len(rest)} {question}{reference}{body}{rest}"

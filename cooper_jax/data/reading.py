@@ -12,6 +12,7 @@ from typing import Any, Generic, Literal, TypeVar
 from cooper_jax.data import cells
 from cooper_jax.data.columns import NO_COLUMN, Columns, Layout, Path, bare, missing_column, recognise, value_at
 from cooper_jax.data.formats import rows_of
+from cooper_jax.data.stepwise import StepReader, is_stepwise
 from cooper_jax.data.table import Cursor, Row, RowError, excerpt
 from cooper_jax.errors import InputError
 from cooper_jax.records import Attempt, Message, Problem
@@ -71,14 +72,16 @@ def read_records(source: str, columns: Columns = _USUAL, kind: Kind | None = Non
         return Reading(made, kind or "problems", "generated", len(made))
 
     cursor = Cursor(source)
-    reader: _RowReader | None = None
+    reader: _RowReader | StepReader | None = None
     records: list[Problem | Attempt] = []
     count = 0
     try:
         with contextlib.closing(rows_of(source, columns, cursor)) as rows:
             for row in rows:
                 row = _unwrapped(row, columns)
-                reader = reader or _RowReader(row, columns, kind, cursor)
+                if reader is None:
+                    stepwise = kind != "problems" and is_stepwise(row)
+                    reader = StepReader(cursor) if stepwise else _RowReader(row, columns, kind, cursor)
                 records.extend(reader.records(row))
                 count += 1
     except RowError as error:
@@ -116,7 +119,8 @@ class _RowReader:
         self._first = recognise(first, columns)
         self._has_attempts = self._first.has_attempts
         self.kind: Kind = kind or ("attempts" if self._has_attempts or columns.completion else "problems")
-        self._required = ["question", "reference_answer"]
+        self._needs_reference = self.kind == "problems" or columns.reference_answer != NO_COLUMN
+        self._required = ["question", "reference_answer"] if self._needs_reference else ["question"]
         if self.kind == "attempts" and not self._first.nested_attempts:
             self._required.append("completion")
         for name in _FIELDS[self.kind]:
@@ -125,7 +129,7 @@ class _RowReader:
                 raise missing_column(name, first, columns)
 
         self._question_of, self._answer_of = cells.question_of, cells.short_answer
-        reference_column = bare("".join(self._first.fields["reference_answer"][0]))
+        reference_column = bare("".join(next(iter(self._first.fields["reference_answer"]), ())))
         if reference_column == "solution" and not columns.reference_answer:
             self._answer_of = cells.answer_in_solution
         elif reference_column == "referenceanswer" and self.kind == "attempts":
@@ -144,8 +148,8 @@ class _RowReader:
             return
         if fields["context"] and (context := self._field("context", row, fields["context"], cells.trimmed)):
             question = question if question.startswith(context) else f"{context} {question}"
-        reference = self._field("reference_answer", row, fields["reference_answer"], self._answer_of)
-        if not reference or reference.isspace():
+        reference = self._field("reference_answer", row, fields["reference_answer"], self._answer_of) or ""
+        if self._needs_reference and not reference.strip():
             self._skip_unanswered(_empty("reference_answer", fields["reference_answer"]))
             return
         if self.kind == "attempts":

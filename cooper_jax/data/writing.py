@@ -27,6 +27,8 @@ def row_of(record: Problem | Attempt) -> dict[str, Any]:
         row["label"] = int(record.label)
     if record.truncated:
         row["truncated"] = True
+    if record.steps:
+        row |= {"steps": list(record.steps), "step_labels": list(record.step_labels)}
     for name, value in record.extra.items():
         row[f"original_{name}" if name in _ATTEMPT_FIELDS else name] = value
     return row

@@ -24,12 +24,15 @@ class Outline(Origin):
         self.source, self.tokenizer, self._scores = source, tokenizer, role == "reward"
         config, settings = _description(source, role)
         self.architecture = Architecture.from_config(config)
-        self.settings = {name: settings[name] for name in ("input", "lora") if name in settings}
+        self.settings = {name: value for name, value in settings.items() if name != "prompt"}
 
     @property
     def heads(self) -> Heads:
         """A language model may stand for the reward model that will be trained from it."""
         return Heads(vocabulary=not self._scores, scalar=self._scores)
+
+    def may_be(self, kind: str) -> bool:
+        return self.settings.get("kind", kind) == kind
 
     def network(self, heads: Heads, placement: Placement, dtype: Any, lora: Lora) -> Network:
         return self.shapes(heads, placement, dtype, lora)

@@ -1,6 +1,7 @@
 """Run a recipe's own code on made-up data of the greatest length, noting each device program instead of running it."""
 
 import dataclasses
+import itertools
 import logging
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -132,7 +133,8 @@ def rehearse(run: Run, placement: Placement, rehearsal: Rehearsal) -> Recipe:
     try:
         with RulePool(dataclasses.replace(run.rule, workers=1)) as rule:
             evaluator = Evaluator(run.evaluation, held_out, rule, placement)
-            recipe = run.recipe.start(Setup(run, placement, rule, records, held_out, evaluator, Watcher(run.monitor)))
+            batches, watcher = itertools.repeat(records), Watcher(run.monitor)
+            recipe = run.recipe.start(Setup(run, placement, rule, records, held_out, batches, evaluator, watcher))
             rehearsal.scale = run.batch_size / len(records)
             recipe.step(records, seed=0)
             if held_out:
@@ -146,17 +148,18 @@ def rehearse(run: Run, placement: Placement, rehearsal: Rehearsal) -> Recipe:
 def _record(run: Run, placement: Placement, number: int) -> Problem | Attempt:
     question = _filled(f"Problem {number}?", run.prompt.max_tokens - 1)  # The chat template adds one token.
     if run.recipe.reads == "attempts":  # The verifier shortens this to its own limit.
-        return Attempt(question, RIGHT, _completion(2**16, (WRONG, RIGHT)[number % 2]), label=bool(number % 2))
+        completion = _completion(2**16, (WRONG, RIGHT)[number % 2])
+        return Attempt(question, RIGHT, completion, bool(number % 2), extra={"rationale": completion})
     solution = _completion(placement.row_length - run.prompt.max_tokens - 1, RIGHT)
     return Problem(question, RIGHT, ({"role": "user", "content": question},), solution)
 
 
 def _completion(length: int, answer: str) -> str:
-    return _filled(f"\n#### {answer}", length)
+    return _filled(f"\n\n#### {answer}", length)
 
 
 def _filled(ending: str, length: int) -> str:
-    return ("Go on. " * length)[: max(length - len(ending), 0)] + ending
+    return ("Go on, and on, and on, and on.\n\n" * length)[: max(length - len(ending), 0)] + ending
 
 
 def _size(example: Example) -> int:

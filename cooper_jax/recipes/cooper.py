@@ -9,7 +9,7 @@ import numpy as np
 from cooper_jax.errors import require
 from cooper_jax.parallel import hosts
 from cooper_jax.records import Metrics, Problem, Rollout
-from cooper_jax.roles import Model
+from cooper_jax.roles import Model, VerifyRM
 from cooper_jax.rules import Judgement
 from cooper_jax.runs.actor import Actor, PolicyGradient
 from cooper_jax.runs.reward import REWARD_MODEL, Reward
@@ -59,10 +59,10 @@ class CooperRecipe:
         self.config, self.setup = config, setup
         self.writer = NegativeWriter(config.negatives, setup.rule, setup.placement)
         self.reward = Reward(config.reward, config.threshold, setup, config.reward_model)
-        assert self.reward.model is not None
+        assert isinstance(self.reward.model, VerifyRM)
         self.reward_model = self.reward.model
         self.actor = Actor(config.policy, setup)
-        self.models: Mapping[str, Model] = {"policy": self.actor.policy, "reward": self.reward_model}
+        self.models: Mapping[str, Model] = self.actor.models | {"reward": self.reward_model}
         self.state: dict[str, Any] = {"steps_without_negatives": 0}
 
     def step(self, problems: Sequence[Problem], seed: int) -> Metrics:

@@ -1,10 +1,13 @@
-"""GRPO with a fixed reward: the rule, a frozen reward model, a judge, your own function, or a weighted sum."""
+"""A policy gradient with a fixed reward: the rule, a frozen verifier, a judge, your own function, or a weighted sum."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from cooper_jax.records import Metrics, Problem
+import numpy as np
+
+from cooper_jax.errors import require
+from cooper_jax.records import Metrics, Problem, Rollout
 from cooper_jax.roles import Model
 from cooper_jax.runs.actor import Actor, PolicyGradient
 from cooper_jax.runs.reward import Reward
@@ -18,7 +21,14 @@ class Grpo:
     reward: str | Mapping[str, float] = "rule"
     threshold: float | None = None  # Pay 1 for a score above this, and otherwise 0.
     veto: bool = False  # Never pay for what the rule calls `incorrect`.
+    # Above 1, DAPO's dynamic sampling: drop each group whose rewards agree, and draw up to this many batches of
+    # problems to fill the step with others.
+    max_draws: int = 1
     policy: PolicyGradient = field(default_factory=PolicyGradient)
+
+    def __post_init__(self) -> None:
+        require(self.max_draws >= 1, "Grpo.max_draws must be positive.")
+        require(self.max_draws == 1 or self.policy.group_size > 1, "Grpo.max_draws needs groups of 2 or more.")
 
     def start(self, setup: Setup) -> "GrpoRecipe":
         return GrpoRecipe(self, setup)
@@ -29,16 +39,35 @@ class GrpoRecipe:
         self.config, self.setup = config, setup
         self.reward = Reward(config.reward, config.threshold, setup)
         self.actor = Actor(config.policy, setup)
-        self.models: Mapping[str, Model] = {"policy": self.actor.policy} | self.reward.models
+        self.models: Mapping[str, Model] = self.actor.models | self.reward.models
         self.state: dict[str, Any] = {}
 
     def step(self, problems: Sequence[Problem], seed: int) -> Metrics:
-        rollouts = self.actor.sample(problems, seed)
-        attempts = [rollout.attempt for rollout in rollouts]
-        judgements = self.setup.rule.submit(attempts)  # Runs on the host while the device scores and updates.
-        scores = self.reward.score(attempts, judgements)
-        metrics = self.actor.improve(rollouts, self.reward.paid(scores, judgements, self.config.veto))
-        return metrics | self.setup.watcher.observe(rollouts, scores, judgements.result())
+        config, size = self.config, self.config.policy.group_size
+        rollouts: list[Rollout] = []
+        scores, paid, pending = np.zeros(0), np.zeros(0), []
+        for draw in range(config.max_draws):
+            drawn = self.actor.sample(next(self.setup.batches) if draw else problems, seed, draw * len(problems))
+            attempts = [rollout.attempt for rollout in drawn]
+            pending.append(self.setup.rule.submit(attempts))  # Runs on the host while the device scores and updates.
+            rollouts, scores = rollouts + drawn, np.append(scores, self.reward.score(attempts, pending[-1]))
+            paid = np.append(paid, self.reward.paid(scores[len(paid) :], pending[-1], config.veto))
+            groups = mixed_groups(paid.reshape(-1, size))
+            if len(groups) >= len(problems):
+                break
+
+        kept = groups[: len(problems)] if config.max_draws > 1 else range(len(problems))
+        rows = [group * size + sample for group in kept for sample in range(size)]
+        metrics = self.actor.improve([rollouts[row] for row in rows], paid[rows])
+        if config.max_draws > 1:
+            metrics |= {"policy/draws": len(pending), "policy/groups": len(kept)}
+        judgements = [judgement for future in pending for judgement in future.result()]
+        return metrics | self.setup.watcher.observe(rollouts, scores, judgements)
 
     def evaluate(self) -> Metrics:
         return self.setup.evaluator.evaluate(self.actor.policy, self.actor.config.sampling, self.reward.scorer)
+
+
+def mixed_groups(rewards: np.ndarray) -> list[int]:
+    """The rows of [groups, samples] whose scores are not all the same."""
+    return [group for group, row in enumerate(rewards) if len(set(row[np.isfinite(row)])) > 1]

@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-import numpy as np
-
+from cooper_jax.errors import require
 from cooper_jax.records import Attempt, Metrics
 from cooper_jax.roles import Model, VerifierInput, VerifyRM
 from cooper_jax.runs.settings import Setup, prefixed
 from cooper_jax.scoring.augment import Augmentation, augment
-from cooper_jax.scoring.quality import quality, quality_by_group
+from cooper_jax.scoring.quality import verifier_metrics
 from cooper_jax.training.learner import Optimizer
 from cooper_jax.training.losses import RewardLoss
 
@@ -29,6 +28,10 @@ class Verifier:
 
 class VerifierRecipe:
     def __init__(self, config: Verifier, setup: Setup) -> None:
+        require(
+            all(row.reference_answer and row.label is not None for row in (*setup.records, *setup.held_out)),
+            "A VerifyRM needs a reference answer and a label in every row. @Prm and @Generative need no reference.",
+        )
         self.config, self.setup = config, setup
         self.model = VerifyRM.load(
             setup.run.model, setup.placement, optimizer=config.reward_model, input=config.input, new_head=True
@@ -43,9 +46,4 @@ class VerifierRecipe:
         return prefixed("rm", update | {"rows": len(rows)})
 
     def evaluate(self) -> Metrics:
-        held_out = self.setup.held_out
-        scores, labels = self.model.score(held_out), np.array([attempt.label for attempt in held_out])
-        report = quality(scores, labels)
-        report |= {"score": report.pop("accuracy"), "verifier": report.pop("balanced_accuracy")}
-        by_type = quality_by_group(scores, labels, [attempt.extra.get("answer_type") for attempt in held_out])
-        return prefixed("eval", report) | {f"eval_by_type/{name}": row["accuracy"] for name, row in by_type.items()}
+        return verifier_metrics(self.model.score(self.setup.held_out), self.setup.held_out)

@@ -24,7 +24,7 @@ from cooper_jax.roles.engine import Readout, engine_of
 from cooper_jax.roles.origin import Origin
 from cooper_jax.training.learner import Learner, Optimizer
 from cooper_jax.training.losses import Loss
-from cooper_jax.training.packing import Example
+from cooper_jax.training.packing import Batch, Example
 
 
 class Model:
@@ -108,6 +108,15 @@ class Model:
             self.origin.write_description(draft, plain.heads, self.settings)
             write_weights(draft, specs_of(plain), weights_of(plain), np.float32)
             draft.rename(target)
+
+
+def scalars(network: Network, batch: Batch) -> jax.Array:
+    """The readout of the scalar head."""
+    return network.scalars(network(batch.layout))
+
+
+def probabilities(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0.0, -logits.astype(np.float64)))
 
 
 def check_export_folder(folder: str | os.PathLike[str]) -> Path:

@@ -73,6 +73,14 @@ class Origin:
         return Heads(vocabulary=not scores, scalar=scores)
 
     @property
+    def kind(self) -> str:
+        """The class that reads it as it was trained, or what it is if it is no verifier."""
+        return self.settings.get("kind") or ("VerifyRM" if self.heads.scalar else "language model with no reward head")
+
+    def may_be(self, kind: str) -> bool:
+        return self.kind == kind
+
+    @property
     def lora(self) -> Lora:
         """The adapters that were saved."""
         return Lora(**self.settings.get("lora", {}))

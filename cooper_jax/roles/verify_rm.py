@@ -7,17 +7,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from cooper_jax.errors import require
-from cooper_jax.nn.network import Heads, Network
+from cooper_jax.nn.network import Heads
 from cooper_jax.parallel import Placement
 from cooper_jax.records import Attempt
 from cooper_jax.roles.engine import engine_of
-from cooper_jax.roles.model import Model
+from cooper_jax.roles.model import Model, probabilities, scalars
 from cooper_jax.training.learner import Optimizer
-from cooper_jax.training.packing import Batch, Example, share_prefix
+from cooper_jax.training.packing import Example, share_prefix
 
 # The text around the question, the reference and the completion. Published VerifyRM checkpoints expect exactly this.
 TEMPLATE = ("<question>", "</question>\n<reference_answer>", "</reference_answer>\n<completion>", "</completion>")
@@ -30,10 +29,6 @@ class VerifierInput:
 
     def __post_init__(self) -> None:
         require(self.max_tokens >= 48, "VerifierInput.max_tokens must be at least 48.")
-
-
-def scalars(network: Network, batch: Batch) -> jax.Array:
-    return network.scalars(network(batch.layout))
 
 
 class VerifyRM(Model):
@@ -52,8 +47,8 @@ class VerifyRM(Model):
         """From a hub name, a Hugging Face folder or a run folder. `new_head` allows a plain language model."""
         origin = engine_of(placement).open(source, ["reward", "policy"] if new_head else ["reward"])
         require(
-            origin.heads.scalar or new_head,
-            f"{source} is a language model with no reward head. Train a VerifyRM from it first, for example with "
+            new_head or origin.may_be("VerifyRM"),
+            f"{source} is a {origin.kind}. Train a VerifyRM from it first, for example with "
             "`cooper train verifyrm_smollm2_cpu --data LABELLED --out RUN`.",
         )
         model = cls(origin, Heads(vocabulary=False, scalar=True), placement, optimizer)
@@ -66,7 +61,7 @@ class VerifyRM(Model):
 
     def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
         """The probability that each attempt is correct."""
-        return np.exp(-np.logaddexp(0.0, -self.logits(attempts)))
+        return probabilities(self.logits(attempts))
 
     def logits(self, attempts: Sequence[Attempt]) -> np.ndarray:
         unlabelled = [dataclasses.replace(attempt, label=None) for attempt in attempts]

@@ -1,6 +1,7 @@
-"""The policy's half of any RL recipe: sample groups, then take a GRPO step on their rewards."""
+"""The policy's half of any RL recipe: sample groups, then take a policy-gradient step on their rewards."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,28 +9,39 @@ import numpy as np
 
 from cooper_jax.errors import require
 from cooper_jax.records import Metrics, Problem, Rollout
-from cooper_jax.roles import Policy
-from cooper_jax.runs.settings import Setup
+from cooper_jax.roles import Model, Policy
+from cooper_jax.roles.critic import Critic, ValueModel
+from cooper_jax.runs.settings import Setup, prefixed
 from cooper_jax.sampling import Sampling
 from cooper_jax.sampling.scheduler import check_room
-from cooper_jax.training.advantages import Advantage, group_advantages
+from cooper_jax.training.advantages import Advantage, gae, group_advantages, group_token_advantages, whiten
 from cooper_jax.training.learner import Optimizer
-from cooper_jax.training.losses import Objective, PolicyLoss
+from cooper_jax.training.losses import Loss, Objective, PolicyLoss, ValueLoss
 from cooper_jax.training.packing import Example, without_repeats
+from cooper_jax.training.shaping import overlong_penalty
 
 
 @dataclass(frozen=True)
 class PolicyGradient:
     group_size: int = 16
     updates_per_step: int = 1  # A step's groups are split between this many optimiser updates.
+    overlong_tokens: int = 0  # Over this many last tokens before the length limit, the reward falls by up to 1.
     sampling: Sampling = field(default_factory=Sampling)
     advantage: Advantage = field(default_factory=Advantage)
     objective: Objective = field(default_factory=Objective)
     optimizer: Optimizer = field(default_factory=Optimizer)
+    critic: Critic = field(default_factory=Critic)
 
     def __post_init__(self) -> None:
-        require(self.group_size >= 2, "PolicyGradient.group_size must be at least 2: advantages compare samples.")
+        require(
+            self.group_size >= (1 if self.advantage.estimator == "gae" else 2),
+            "PolicyGradient.group_size must be at least 2: advantages compare samples. With a critic, 1 will do.",
+        )
         require(self.updates_per_step >= 1, "PolicyGradient.updates_per_step must be positive.")
+        require(
+            0 <= self.overlong_tokens <= self.sampling.max_new_tokens,
+            "PolicyGradient.overlong_tokens must be between 0 and Sampling.max_new_tokens.",
+        )
         require(
             self.sampling.temperature > 0, "Sampling.temperature must be above 0 for RL, or a group's samples agree."
         )
@@ -51,59 +63,126 @@ class Actor:
                 self.reference = self.policy.without_adapters()
             else:  # Adapters that go on from another run are part of the starting model.
                 self.reference = self.policy.snapshot(exact=bool(lora.rank))
+        uses_critic = config.advantage.estimator == "gae"
+        self.critic = ValueModel(self.policy, config.critic, config.optimizer) if uses_critic else None
 
-    def sample(self, problems: Sequence[Problem], seed: int) -> list[Rollout]:
-        return self.policy.sample(problems, self.config.group_size, self.config.sampling, seed)
+    @property
+    def models(self) -> dict[str, Model]:
+        return {"policy": self.policy, **({"critic": self.critic} if self.critic else {})}
 
-    def improve(self, rollouts: Sequence[Rollout], rewards: np.ndarray) -> Metrics:
-        advantages = group_advantages(rewards, [rollout.group for rollout in rollouts], self.config.advantage)
-        scored = np.flatnonzero(np.isfinite(advantages)).tolist()
-        return self.update([rollouts[row] for row in scored], list(advantages[scored]))
+    def sample(self, problems: Sequence[Problem], seed: int, first_group: int = 0) -> list[Rollout]:
+        return self.policy.sample(problems, self.config.group_size, self.config.sampling, seed, first_group)
+
+    def improve(
+        self, rollouts: Sequence[Rollout], rewards: np.ndarray, token_rewards: Sequence[np.ndarray] = ()
+    ) -> Metrics:
+        """`rewards` are paid at each rollout's end, beside any `token_rewards`. A rollout with a NaN is left out."""
+        config, lengths = self.config, np.array([len(rollout.tokens) for rollout in rollouts])
+        if config.overlong_tokens:
+            rewards = rewards + overlong_penalty(lengths, config.sampling.max_new_tokens, config.overlong_tokens)
+        paid = [np.array(row, np.float64) for row in token_rewards or map(np.zeros, lengths)]
+        for row, reward in zip(paid, rewards, strict=True):
+            row[-1] += reward
+        scored = [number for number, row in enumerate(paid) if np.isfinite(row).all()]
+        rollouts, paid = [rollouts[number] for number in scored], [paid[number] for number in scored]
+
+        metrics = self._charge_kl(rollouts, paid) if config.objective.kl_in_reward else {}
+        groups, advantages = [rollout.group for rollout in rollouts], list[Any]()
+        if self.critic:
+            advantages, critic_metrics = self._consult_critic(self.critic, rollouts, paid)
+            metrics |= prefixed("critic", critic_metrics)
+        elif token_rewards:
+            advantages = group_token_advantages(paid, groups, config.advantage)
+        else:
+            advantages = list(group_advantages(np.array([row[-1] for row in paid]), groups, config.advantage))
+        return self.update(rollouts, advantages) | metrics
 
     def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float | np.ndarray]) -> Metrics:
         """An advantage is one number for a rollout, or one for each of its tokens."""
-        temperature, parts = self.config.sampling.temperature, self.config.updates_per_step
-        if self.reference is None:
-            rollouts, advantages = _without_idle(rollouts, advantages, parts)
-        # A rollout that repeats another, advantage and all, is computed once and counted twice.
-        given = [
-            Example(r.prompt, r.tokens, {"advantage": a, "part": r.group % parts})
-            for r, a in zip(rollouts, advantages, strict=True)
-        ]
-        distinct, copy_of = without_repeats(given)
-        columns: dict[str, Any] = {
-            "mask": np.bincount(copy_of).astype(float) if copy_of else [],
-            "sampled": {number: rollout.log_probs for number, rollout in zip(copy_of, rollouts, strict=True)},
-        }
-        plain = [Example(example.prefix, example.tokens) for example in distinct]
-        if self.reference:
-            columns["reference"] = self.reference.log_probs(plain, temperature)
-        if parts > 1:
-            columns["old"] = self.policy.log_probs(plain, temperature)
+        config, temperature = self.config, self.config.sampling.temperature
+        reference = None if config.objective.kl_in_reward else self.reference
+        parts = self._deal(rollouts, {"advantage": advantages}, sampled=[rollout.log_probs for rollout in rollouts])
+        if reference is None:
+            parts = [_without_idle(part, config.objective.reduction == "token") for part in parts]
+        if reference:
+            parts = [_with_field(part, "reference", reference.log_probs(_plain(part), temperature)) for part in parts]
+        if len(parts) > 1:
+            parts = [_with_field(part, "old", self.policy.log_probs(_plain(part), temperature)) for part in parts]
+        loss = PolicyLoss(config.objective, temperature, config.sampling.max_new_tokens)
+        return prefixed("policy", {"kl": 0.0} | _update_on_each(self.policy, loss, parts))
 
-        examples = [
-            replace(example, fields={**example.fields, **{name: column[row] for name, column in columns.items()}})
-            for row, example in enumerate(distinct)
-        ]
-        batches = [[example for example in examples if example.fields["part"] == part] for part in range(parts)]
-        updates = [self.policy.update(PolicyLoss(self.config.objective, temperature), batch) for batch in batches]
-        names = sorted({"kl"}.union(*updates))
-        means = {f"policy/{name}": float(np.mean([update.get(name, 0.0) for update in updates])) for name in names}
-        return means | {"policy/skipped": updates[-1]["skipped"]}
+    def _charge_kl(self, rollouts: Sequence[Rollout], paid: Sequence[np.ndarray]) -> Metrics:
+        """Take the k1 estimate out of `paid`: from each token for a critic, and otherwise from the whole rollout."""
+        if self.reference is None or not rollouts:
+            return {}
+        references = self.reference.log_probs(_examples(rollouts), self.config.sampling.temperature)
+        estimates = [rollout.log_probs - row for rollout, row in zip(rollouts, references, strict=True)]
+        for row, estimate in zip(paid, estimates, strict=True):
+            if self.critic:
+                row -= self.config.objective.kl * estimate
+            else:
+                row[-1] -= self.config.objective.kl * estimate.sum()
+        return {"policy/kl": float(np.concatenate(estimates).mean())}
+
+    def _consult_critic(
+        self, critic: ValueModel, rollouts: Sequence[Rollout], paid: Sequence[np.ndarray]
+    ) -> tuple[list[np.ndarray], Metrics]:
+        """Whitened GAE advantages. The critic then learns the returns that they imply."""
+        config, values = self.config.advantage, critic.values(_examples(rollouts))
+        advantages = [gae(*row, config.gae_discount, config.gae_lambda) for row in zip(paid, values, strict=True)]
+        targets = [advantage + value for advantage, value in zip(advantages, values, strict=True)]
+        parts = self._deal(rollouts, {"target": targets}, old=values)
+        return whiten(advantages), _update_on_each(critic, ValueLoss(self.config.critic.clip), parts)
+
+    def _deal(
+        self, rollouts: Sequence[Rollout], fields: Mapping[str, Sequence[Any]], **same_if_repeated: Sequence[Any]
+    ) -> list[list[Example]]:
+        """Each update's examples. Groups are dealt out in turn, and a repeat is computed once and counted twice."""
+        count = self.config.updates_per_step
+        turn = {group: number % count for number, group in enumerate(sorted({each.group for each in rollouts}))}
+        parts = []
+        for part in range(count):
+            rows = [row for row, rollout in enumerate(rollouts) if turn[rollout.group] == part]
+            examples = _examples([rollouts[row] for row in rows])
+            for name, column in fields.items():
+                examples = _with_field(examples, name, [column[row] for row in rows])
+            distinct, copy_of = without_repeats(examples)
+            for name, column in same_if_repeated.items():
+                by_copy = {copy: column[row] for copy, row in zip(copy_of, rows, strict=True)}
+                distinct = _with_field(distinct, name, by_copy.values())
+            parts.append(_with_field(distinct, "mask", map(float, Counter(copy_of).values())))
+        return parts
 
 
-def _without_idle(
-    rollouts: Sequence[Rollout], advantages: Sequence[float | np.ndarray], parts: int
-) -> tuple[list[Rollout], list[float | np.ndarray]]:
-    """With no KL term, a rollout whose advantage is 0 has no gradient, and only counts in the mean over tokens.
+def _examples(rollouts: Sequence[Rollout]) -> list[Example]:
+    return [Example(rollout.prompt, rollout.tokens) for rollout in rollouts]
+
+
+def _plain(examples: Sequence[Example]) -> list[Example]:
+    return [Example(example.prefix, example.tokens) for example in examples]
+
+
+def _with_field(examples: Sequence[Example], name: str, values: Iterable[Any]) -> list[Example]:
+    return [replace(each, fields={**each.fields, name: value}) for each, value in zip(examples, values, strict=True)]
+
+
+def _update_on_each(model: Model, loss: Loss, parts: Sequence[Sequence[Example]]) -> Metrics:
+    updates = [model.update(loss, part) for part in parts]
+    names = sorted(set().union(*updates))
+    means = {name: float(np.mean([update.get(name, 0.0) for update in updates])) for name in names}
+    return means | {"skipped": updates[-1]["skipped"]}
+
+
+def _without_idle(examples: list[Example], by_token: bool) -> list[Example]:
+    """With no KL term, a rollout whose advantage is 0 has no gradient, and only counts in the loss's mean.
 
     The loss is proportional to the advantages, so scaling the others keeps that mean. An update with no other rollout
     keeps one, since Adam's momentum must still take its step.
     """
-    kept: dict[int, float | np.ndarray] = {}
-    for part in range(parts):
-        tokens = {row: len(rollout.tokens) for row, rollout in enumerate(rollouts) if rollout.group % parts == part}
-        active = [row for row in tokens if np.any(advantages[row])] or list(tokens)[:1]
-        share = sum(tokens[row] for row in active) / max(sum(tokens.values()), 1)
-        kept |= {row: advantages[row] * share for row in active}
-    return [rollouts[row] for row in kept], list(kept.values())
+
+    def weight(some: list[Example]) -> float:
+        return float(sum(each.fields["mask"] * (len(each.tokens) if by_token else 1) for each in some))
+
+    active = [example for example in examples if np.any(example.fields["advantage"])] or examples[:1]
+    share = weight(active) / max(weight(examples), 1)
+    return _with_field(active, "advantage", [example.fields["advantage"] * share for example in active])

@@ -5,9 +5,8 @@
 
 import logging
 import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +17,12 @@ from cooper_jax.nn.tokenizer import Prompt
 from cooper_jax.records import Attempt, Problem, Verdict
 from cooper_jax.roles import Policy
 from cooper_jax.roles.origin import Origin
-from cooper_jax.rules import Judgement, RulePool
+from cooper_jax.rules import RulePool
 from cooper_jax.sampling import Sampling
 from cooper_jax.sampling.scheduler import wave_rows
+from cooper_jax.scoring.reasoning import ReasoningJudge
 from cooper_jax.scoring.scorers import RuleScorer, Scorer, rule_scores
+from cooper_jax.scoring.selection import best_of_k, final_answers, pass_at_k, pool_answers, vote
 from cooper_jax.storage.folder import RunFolder
 
 USUAL_NEW_TOKENS = 1024  # For a model that brings no limit of its own.
@@ -77,44 +78,6 @@ def _student_t(freedom: int) -> float:
     return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
 
 
-def pass_at_k(right: np.ndarray, k: int) -> float:
-    """The unbiased estimate that one of k samples is right: 1 - C(wrong, k) / C(samples, k), over problems."""
-    samples = right.shape[1]
-    require(1 <= k <= samples, f"pass@{k} needs k from 1 to the number of samples, which is {samples}.")
-    return float(np.mean([1 - math.comb(samples - int(row.sum()), k) / math.comb(samples, k) for row in right]))
-
-
-def vote(right: np.ndarray, pools: Sequence[Sequence[int]]) -> float:
-    """One problem's credit: the share right in its largest pools of samples, so a tie counts as a fair draw."""
-    most = max(map(len, pools), default=0)
-    return float(np.mean([right[list(pool)].mean() for pool in pools if len(pool) == most])) if most else 0.0
-
-
-def pool_answers(
-    questions: Sequence[str], answers: Sequence[Sequence[str | None]], rule: RulePool
-) -> list[list[list[int]]]:
-    """For each problem, the numbers of its samples, pooled by equal answers. No reference answer is consulted."""
-    waiting: list[dict[str, list[int]]] = [defaultdict(list) for _ in answers]
-    for by_text, row in zip(waiting, answers, strict=True):
-        for number, answer in enumerate(row):
-            if answer is not None:
-                by_text[answer].append(number)
-    unreadable = set(rule.unreadable_references([text for by_text in waiting if len(by_text) > 1 for text in by_text]))
-    pools: list[list[list[int]]] = [[] for _ in answers]
-    while any(waiting):  # In each round, a problem's first answer opens a pool and the rule brings its equals.
-        pairs = []
-        for problem, by_text in enumerate(waiting):
-            if by_text:
-                first = next(iter(by_text))
-                pools[problem].append(by_text.pop(first))
-                pairs += [(problem, first, other) for other in by_text if first not in unreadable]
-        checks = [Attempt(questions[problem], first, f"\\boxed{{{other}}}") for problem, first, other in pairs]
-        for (problem, _, other), judgement in zip(pairs, rule.check(checks), strict=True):
-            if judgement.verdict is Verdict.CORRECT:
-                pools[problem][-1] += waiting[problem].pop(other)
-    return pools
-
-
 def sample_attempts(
     policy: Policy, problems: Sequence[Problem], samples: int, sampling: Sampling, seed: int, label: str = ""
 ) -> list[Attempt]:
@@ -143,28 +106,39 @@ class Grades:
     truncated: float
     undecided: float  # By the rule, whatever the checker.
     unscored: float  # By the checker.
+    scores: np.ndarray | None = None  # A verifier's, for choosing between samples.
+    weighted_vote: float = math.nan
+    sound: np.ndarray | None = None  # 1 if right by reasoning that a judge accepts; NaN if it gave no verdict.
 
 
-def grade(attempts: Sequence[Attempt], samples: int, checker: Scorer, rule: RulePool) -> Grades:
+def grade(
+    attempts: Sequence[Attempt],
+    samples: int,
+    checker: Scorer,
+    rule: RulePool,
+    verifier: Scorer | None = None,
+    judge: ReasoningJudge | None = None,
+) -> Grades:
     judgements = rule.check(attempts)
     scores = rule_scores(judgements) if isinstance(checker, RuleScorer) else checker.score(attempts)
-    right, answers = mark(scores, samples), _final_answers(attempts, judgements, rule)
+    right, answers = mark(scores, samples), final_answers(attempts, judgements, rule)
     starts = range(0, len(attempts), samples)
     pools = pool_answers([attempts[n].question for n in starts], [answers[n : n + samples] for n in starts], rule)
+    further: dict[str, Any] = {}
+    if verifier:
+        weights = np.reshape(verifier.score(attempts), right.shape)
+        further |= {"scores": weights, "weighted_vote": float(np.mean(list(map(vote, right, pools, weights))))}
+    if judge:
+        further["sound"] = np.zeros(right.shape)
+        further["sound"][right] = judge.score([attempts[row] for row in np.flatnonzero(right)])
     return Grades(
         right,
         majority_vote=float(np.mean(list(map(vote, right, pools)))),
         truncated=float(np.mean([attempt.truncated for attempt in attempts])),
         undecided=float(np.mean([judgement.verdict is Verdict.UNDECIDED for judgement in judgements])),
         unscored=float(np.mean(np.isnan(scores))),
+        **further,
     )
-
-
-def _final_answers(attempts: Sequence[Attempt], judgements: Sequence[Judgement], rule: RulePool) -> list[str | None]:
-    """The rule looks for no answer once it cannot read the reference, but another checker may still mark one."""
-    skipped = [row for row, judgement in enumerate(judgements) if judgement.bad_reference]
-    again = dict(zip(skipped, rule.check([replace(attempts[n], reference_answer="0") for n in skipped]), strict=True))
-    return [again.get(row, judgement).answer for row, judgement in enumerate(judgements)]
 
 
 def summarise(files: Sequence[Grades], baseline: Sequence[Grades] = ()) -> dict[str, Any]:
@@ -172,13 +146,23 @@ def summarise(files: Sequence[Grades], baseline: Sequence[Grades] = ()) -> dict[
     accuracy = mean_interval([accuracy_interval(file.right) for file in files])
     samples = files[0].right.shape[1]
     sizes = sorted({2**power for power in range(samples.bit_length())} | {samples})
+
+    def by_k(estimate: Callable[[Any, int], float]) -> dict[str, float]:
+        return {str(k): float(np.mean([estimate(file, k) for file in files])) for k in sizes}
+
     figures = {
         "problems": sum(len(file.right) for file in files),
         "accuracy": accuracy.mean,
         "interval": [accuracy.low, accuracy.high],
-        "pass_at_k": {str(k): float(np.mean([pass_at_k(file.right, k) for file in files])) for k in sizes},
+        "pass_at_k": by_k(lambda file, k: pass_at_k(file.right, k)),
         **{name: float(np.mean([getattr(file, name) for file in files])) for name in SHARES},
     }
+    if files[0].scores is not None:
+        figures["best_of_k"] = by_k(lambda file, k: best_of_k(file.right, file.scores, k))
+        figures["weighted_vote"] = float(np.mean([file.weighted_vote for file in files]))
+    if files[0].sound is not None:
+        figures["cot_pass_at_k"] = by_k(lambda file, k: pass_at_k(file.sound == 1, k))
+        figures["unjudged"] = float(np.mean([np.isnan(np.asarray(file.sound, float)).mean() for file in files]))
     if baseline:
         pairs = zip(files, baseline, strict=True)
         gain = mean_interval([paired_interval(a.right.mean(axis=1), b.right.mean(axis=1)) for a, b in pairs])
@@ -230,11 +214,14 @@ def grade_model(
     seed: int,
     checker: Scorer,
     rule: RulePool,
+    verifier: Scorer | None = None,
+    judge: ReasoningJudge | None = None,
 ) -> list[Grades]:
     """Each file draws its random numbers afresh, so its figures do not depend on the files beside it."""
     policy = Policy.load(model, prompt=prompt)
     grades = []
     for name, problems in files.items():
-        grades.append(grade(sample_attempts(policy, problems, samples, sampling, seed, name), samples, checker, rule))
+        attempts = sample_attempts(policy, problems, samples, sampling, seed, name)
+        grades.append(grade(attempts, samples, checker, rule, verifier, judge))
         log.info("%s on %s: %.1f%%", model, name, 100 * grades[-1].right.mean())
     return grades

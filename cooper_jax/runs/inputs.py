@@ -25,7 +25,7 @@ def load_data(run: Run, tokenizer: Tokenizer) -> tuple[list[Any], list[Any]]:
         if run.recipe.reads == "problems":
             return _within_length(read_problems(source, run.columns), source, tokenizer, run.prompt)
         attempts = read_attempts(source, run.columns)
-        unlabelled = sum(attempt.label is None for attempt in attempts)
+        unlabelled = sum(attempt.label is None and not attempt.step_labels for attempt in attempts)
         require(not unlabelled, f"{unlabelled} rows of {source} have no label. Label them with `cooper label`.")
         return attempts
 
@@ -54,7 +54,7 @@ def load_data(run: Run, tokenizer: Tokenizer) -> tuple[list[Any], list[Any]]:
 def check_references(records: Sequence[Any], rule: RulePool) -> None:
     """Look at an even sample now. The rest are counted as they are used, in rule/bad_references."""
     sample = [record.reference_answer for record in records[:: max(len(records) // REFERENCES_TO_CHECK, 1)]]
-    if unreadable := rule.unreadable_references(sample):
+    if unreadable := rule.unreadable_references(list(filter(None, sample))):
         shown = ", ".join(repr(reference[:60]) for reference in unreadable[:3])
         log.warning(
             "The rule cannot read %d of %d sampled references, such as %s.", len(unreadable), len(sample), shown

@@ -64,9 +64,9 @@ def train(run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str] =
         rule = stack.enter_context(DividedRule(run.rule))
         check_references(records, rule)
         evaluator = Evaluator(run.evaluation, held_out, rule, placement)
-        setup = Setup(run, placement, rule, records, held_out, evaluator, Watcher(run.monitor))
-        recipe = run.recipe.start(setup)
         batches = Batches(records, run.batch_size, run.seed)
+        setup = Setup(run, placement, rule, records, held_out, batches, evaluator, Watcher(run.monitor))
+        recipe = run.recipe.start(setup)
         done = _open(folder, setup, recipe, batches)
         hosts.on_first(lambda: folder.write("config.gin", config_text))
         if not (done and _is_complete(run, (hosts.on_first(folder.metrics) or [{"step": done}])[-1])):

@@ -8,8 +8,11 @@ import numpy as np
 
 from cooper_jax.data import row_of
 from cooper_jax.errors import require
+from cooper_jax.nn.steps import split_steps
 from cooper_jax.records import Finish, Metrics, Rollout, Verdict
 from cooper_jax.rules import Judgement
+
+REPEATS_TOLERANCE = 0.2
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,14 @@ class Watcher:
 
     def __init__(self, config: Monitor) -> None:
         self.config = config
-        self.state: dict[str, Any] = {"recent": [], "lowest": None, "alarm": False}
+        self.state: dict[str, Any] = {"recent": [], "lowest": None, "alarm": False, "repeats": [], "fewest": None}
         self.rollouts: list[dict[str, Any]] = []
         self.finding: str | None = None
 
-    def observe(self, rollouts: Sequence[Rollout], rewards: np.ndarray, judgements: Sequence[Judgement]) -> Metrics:
+    def observe(
+        self, rollouts: Sequence[Rollout], rewards: np.ndarray, judgements: Sequence[Judgement], separator: str = "\n"
+    ) -> Metrics:
+        """`separator` divides a completion into steps."""
         verdicts = np.array([judgement.verdict.value for judgement in judgements])
         correct, incorrect, scored = verdicts == Verdict.CORRECT, verdicts == Verdict.INCORRECT, np.isfinite(rewards)
         bad_reference = np.array([judgement.bad_reference for judgement in judgements])
@@ -46,6 +52,9 @@ class Watcher:
         self._keep(
             rollouts, rewards, verdicts, suspects=comparable & (incorrect | (cut_off & ~correct)) & (rewards > 0.5)
         )
+        steps = [split_steps(rollout.text, separator) for rollout in rollouts]
+        repeated = sum(map(_repeats, steps)) / sum(map(len, steps))
+        self._follow_repeats(repeated)
         lengths = [len(rollout.tokens) for rollout in rollouts]
         return {
             "reward/mean": _mean(rewards[scored]),
@@ -57,6 +66,8 @@ class Watcher:
             "monitor/gap": _mean(rewards[comparable] - correct[comparable]),
             "monitor/false_accepts": _mean(rewards[scored & incorrect] > 0.5),
             "monitor/alarm": int(self.state["alarm"]),
+            "steps/mean": float(np.mean(list(map(len, steps)))),
+            "steps/repeated": repeated,
             "tokens/completion": sum(lengths),
             "tokens/mean_length": float(np.mean(lengths)),
             "tokens/truncated": _mean(cut_off),
@@ -82,6 +93,21 @@ class Watcher:
             )
         state["alarm"] = rise > (config.tolerance / 2 if state["alarm"] else config.tolerance)
 
+    def _follow_repeats(self, share: float) -> None:
+        """Padding can farm step rewards while accuracy holds, so the gap would not show it."""
+        state, window = self.state, self.config.window
+        state["repeats"] = [*state["repeats"], share][-window:]
+        if len(state["repeats"]) < window:
+            return
+        now = float(np.mean(state["repeats"]))
+        state["fewest"] = now if state["fewest"] is None else min(state["fewest"], now)
+        if now - state["fewest"] > REPEATS_TOLERANCE and not self.finding:
+            self.finding = (
+                f"The share of steps that repeat an earlier one went from {state['fewest']:.2f} to {now:.2f}. "
+                "The policy may be padding its solutions."
+            )
+            state["fewest"] = now  # Another warning takes another such rise.
+
     def _keep(
         self, rollouts: Sequence[Rollout], rewards: np.ndarray, verdicts: np.ndarray, suspects: np.ndarray
     ) -> None:
@@ -91,6 +117,12 @@ class Watcher:
         for row in sorted([*dict.fromkeys([*best_paid, *range(len(rollouts))])][:room]):
             notes = {"reward": float(rewards[row]), "verdict": verdicts[row], "finish": rollouts[row].finish}
             self.rollouts.append(row_of(rollouts[row].attempt) | notes | {"suspicious": bool(suspects[row])})
+
+
+def _repeats(steps: Sequence[str]) -> int:
+    """Lines of markup alone, such as `$$`, recur in any solution."""
+    worded = ["".join(step.split()) for step in steps if any(map(str.isalnum, step))]
+    return len(worded) - len(set(worded))
 
 
 def _mean(values: np.ndarray) -> float:

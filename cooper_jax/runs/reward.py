@@ -8,7 +8,7 @@ import numpy as np
 
 from cooper_jax.errors import require
 from cooper_jax.records import Attempt, Verdict
-from cooper_jax.roles import Model, VerifyRM
+from cooper_jax.roles import GenRM, Model, ProcessRM, VerifyRM, load_verifier
 from cooper_jax.rules import Judgement
 from cooper_jax.runs.settings import Setup
 from cooper_jax.scoring.address import without_secrets
@@ -19,6 +19,12 @@ from cooper_jax.training.learner import Optimizer
 REWARD_MODEL = "reward_model"
 
 log = logging.getLogger(__name__)
+
+
+def scores_beside_rule(scorer: Scorer, attempts: Sequence[Attempt], judgements: Future[list[Judgement]]) -> np.ndarray:
+    """Only a scorer that is the rule itself waits for `judgements`, and it does not check them again."""
+    scores = rule_scores(judgements.result()) if isinstance(scorer, RuleScorer) else scorer.score(attempts)
+    return np.asarray(scores, np.float64)
 
 
 class Reward:
@@ -35,14 +41,15 @@ class Reward:
             "threshold to None; Advantage.std_floor = 0.3 is the gentler guard against noisy scores.",
         )
         self.threshold = threshold
-        self.model: VerifyRM | None = None
+        self.model: VerifyRM | ProcessRM | GenRM | None = None
         if optimizer or any(term.rpartition(":")[2] == REWARD_MODEL for term in terms):
             require(
                 setup.run.reward_model,
                 "This run needs a reward model. Pass --reward-model, or bind Run.reward_model. To train one: "
                 "`cooper train verifyrm_smollm2_cpu --data LABELLED --out RUN`.",
             )
-            self.model = VerifyRM.load(setup.run.reward_model, setup.placement, optimizer=optimizer)
+            source = setup.run.reward_model, setup.placement
+            self.model = VerifyRM.load(*source, optimizer=optimizer) if optimizer else load_verifier(*source)
         elif setup.run.reward_model:
             log.warning(
                 'The reward is %s, so the reward model is not used. It is named "reward_model".',
@@ -53,11 +60,8 @@ class Reward:
         )
 
     def score(self, attempts: Sequence[Attempt], judgements: Future[list[Judgement]]) -> np.ndarray:
-        """Scores before any threshold. Only a reward that is the rule itself waits for `judgements`."""
-        scores = (
-            rule_scores(judgements.result()) if isinstance(self.scorer, RuleScorer) else self.scorer.score(attempts)
-        )
-        return np.asarray(scores, np.float64)
+        """Scores before any threshold."""
+        return scores_beside_rule(self.scorer, attempts, judgements)
 
     def paid(self, scores: np.ndarray, judgements: Future[list[Judgement]], veto: bool) -> np.ndarray:
         """After the threshold. With `veto`, a rollout that the rule calls `incorrect` gets no more than 0."""

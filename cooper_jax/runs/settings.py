@@ -1,7 +1,7 @@
 """A run's settings, and what the loop and a recipe expect of each other."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -77,6 +77,7 @@ class Setup:
     rule: RulePool
     records: Sequence[Any]
     held_out: Sequence[Any]
+    batches: Iterator[Sequence[Any]]  # The loop takes each step's from here. A recipe that needs more may too.
     evaluator: Evaluator
     watcher: Watcher
 

@@ -69,9 +69,9 @@ class JudgeScorer:
 
 def judge_request(attempt: Attempt) -> str:
     return _REQUEST.format(
-        question=_quoted(attempt.question),
-        reference=_quoted(attempt.reference_answer),
-        completion=_quoted(attempt.completion),
+        question=quoted(attempt.question),
+        reference=quoted(attempt.reference_answer),
+        completion=quoted(attempt.completion),
         note=" (cut off by a length limit)" if attempt.truncated else "",
     )
 
@@ -90,7 +90,7 @@ def _is_thinking(reply: str | None) -> bool:
     return reply is not None and (not reply.strip() or reply.rfind("<think>") > reply.rfind("</think>"))
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """With every line marked, no text can close its own quotation or pass for a part of the request."""
     if len(text) > _MAX_CHARACTERS:  # The end holds the answer, so it keeps the larger share.
         text = f"{text[: _MAX_CHARACTERS // 4]} [...] {text[-3 * _MAX_CHARACTERS // 4 :]}"

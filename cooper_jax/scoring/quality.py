@@ -5,6 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cooper_jax.records import Attempt, Metrics
+from cooper_jax.scoring.scorers import StepScorer
+
 CALIBRATION_BINS = 10
 
 
@@ -45,6 +48,50 @@ def quality_by_group(
         members = names == name
         report[name] = {"rows": int(members.sum()), **quality(values[members], right[members], threshold)}
     return report
+
+
+def first_error_quality(
+    step_scores: Sequence[np.ndarray], attempts: Sequence[Attempt], threshold: float = 0.5
+) -> dict[str, float]:
+    """ProcessBench's figures: how often the first step that is not accepted is the first wrong one, or both are none.
+
+    Its F1 is the harmonic mean of that accuracy on solutions with a wrong step and on those without.
+    """
+    found: dict[bool, list[bool]] = {True: [], False: []}
+    for scores, attempt in zip(step_scores, attempts, strict=True):
+        labels = np.array(attempt.step_labels, float)
+        wrong, flagged = np.flatnonzero(labels < 0.5)[:1], np.flatnonzero(~(scores > threshold))[:1]
+        found[bool(len(wrong))].append(np.array_equal(wrong, flagged))
+    faulty, sound = (_ratio(sum(found[has_error]), len(found[has_error])) for has_error in (True, False))
+    return {"error_accuracy": faulty, "correct_accuracy": sound, "step_f1": _ratio(2 * faulty * sound, faulty + sound)}
+
+
+def verifier_metrics(scores: np.ndarray, attempts: Sequence[Attempt]) -> Metrics:
+    """What a run logs of a verifier, from the attempts that have a label."""
+    rows = [row for row, attempt in enumerate(attempts) if attempt.label is not None]
+    labels = [bool(attempts[row].label) for row in rows]
+    types = [attempts[row].extra.get("answer_type") for row in rows]
+    report = quality(scores[rows], labels)
+    report |= {"score": report.pop("accuracy"), "verifier": report.pop("balanced_accuracy")}
+    by_type = quality_by_group(scores[rows], labels, types)
+    return {f"eval/{name}": value for name, value in report.items()} | {
+        f"eval_by_type/{name}": figures["accuracy"] for name, figures in by_type.items()
+    }
+
+
+def step_verifier_metrics(model: StepScorer, attempts: Sequence[Attempt]) -> Metrics:
+    """`verifier_metrics`. Where steps are labelled, the main figure is ProcessBench's F1."""
+    step_scores = model.step_scores(attempts)
+    metrics = verifier_metrics(np.array([model.solution_score(scores) for scores in step_scores]), attempts)
+    if has_step_labels(step_scores, attempts):
+        found = first_error_quality(step_scores, attempts)
+        metrics |= {f"eval/{name}": value for name, value in found.items()} | {"eval/score": found["step_f1"]}
+    return metrics
+
+
+def has_step_labels(step_scores: Sequence[np.ndarray], attempts: Sequence[Attempt]) -> bool:
+    """Whether each score has a label beside it. An outcome model has one score, however many steps there are."""
+    return all(len(scores) == len(row.step_labels) for scores, row in zip(step_scores, attempts, strict=True))
 
 
 def _ratio(part: float, whole: float) -> float:

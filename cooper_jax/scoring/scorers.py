@@ -1,11 +1,11 @@
-"""The scorer protocol, and the scorers that need no model. `VerifyRM` and `JudgeScorer` fit the same protocol."""
+"""The scorer protocol, and the scorers that need no model. Trained verifiers and `JudgeScorer` fit it too."""
 
 import logging
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -19,6 +19,16 @@ log = logging.getLogger(__name__)
 class Scorer(Protocol):
     def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
         """One float for each attempt, in order. NaN means that there is no score, which is not a score of zero."""
+
+
+@runtime_checkable
+class StepScorer(Scorer, Protocol):
+    def split(self, attempt: Attempt) -> list[str]: ...
+
+    def step_scores(self, attempts: Sequence[Attempt]) -> list[np.ndarray]:
+        """For each attempt, a score for each of its steps."""
+
+    def solution_score(self, scores: np.ndarray) -> float: ...
 
 
 def rule_scores(judgements: Sequence[Judgement]) -> np.ndarray:

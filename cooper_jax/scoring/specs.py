@@ -18,6 +18,7 @@ from cooper_jax.errors import InputError, require, suggest
 from cooper_jax.records import Assistant
 from cooper_jax.rules import RulePool
 from cooper_jax.scoring.address import Address, is_url, without_secrets
+from cooper_jax.scoring.controls import CoinScorer, MajorityScorer
 from cooper_jax.scoring.endpoint import Endpoint, EndpointLimits
 from cooper_jax.scoring.judge import JudgeScorer
 from cooper_jax.scoring.scorers import (
@@ -38,6 +39,8 @@ _FORMS = {
     "python": "python:module_or_file.py:function",
     "format": "format or format:REGEX",
     "length": "length:N, where N is a positive number of characters",
+    "random": "random",
+    "majority": "majority",
 }
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\S+)?")
 
@@ -107,6 +110,10 @@ def _loader(spec: str, rule: RulePool, placement: Any, named: Mapping[str, Score
     shown = without_secrets(spec)
     if spec == "rule":
         return lambda: RuleScorer(rule)
+    if spec == "random":
+        return CoinScorer
+    if spec == "majority":
+        return lambda: MajorityScorer(rule)
     if kind == "format":
         try:
             pattern = re.compile(argument, re.DOTALL) if argument else None
@@ -145,9 +152,9 @@ def _divided(scorer: Scorer, placement: Any) -> Scorer:
 
 
 def _load_reward_model(source: str, placement: Any) -> Scorer:
-    from cooper_jax.roles import VerifyRM
+    from cooper_jax.roles import load_verifier
 
-    return VerifyRM.load(source, placement)
+    return load_verifier(source, placement)
 
 
 def _import_function(source: str, name: str) -> Callable[[str, str, str], float]:

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,8 +18,9 @@ from cooper_jax.data.formats import rows_of
 from cooper_jax.data.table import Cursor
 from cooper_jax.records import Attempt, Verdict
 from cooper_jax.rules import RulePool
-from cooper_jax.scoring.quality import quality, quality_by_group
-from cooper_jax.scoring.scorers import RuleScorer, Scorer, rule_scores
+from cooper_jax.scoring.controls import MajorityScorer
+from cooper_jax.scoring.quality import first_error_quality, has_step_labels, quality, quality_by_group
+from cooper_jax.scoring.scorers import RuleScorer, Scorer, StepScorer, rule_scores
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +35,18 @@ class WithProgress:
     scorer: Scorer
 
     def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
-        scores = np.zeros(len(attempts))
-        with tqdm(total=len(attempts), unit="row", desc="score", disable=None, leave=False) as progress:
-            for start in range(0, len(attempts), _ROWS_PER_BATCH):
-                batch = attempts[start : start + _ROWS_PER_BATCH]
-                scores[start : start + len(batch)] = self.scorer.score(batch)
-                progress.update(len(batch))
-        return scores
+        if isinstance(self.scorer, MajorityScorer):  # A vote needs all of a question's completions.
+            return self.scorer.score(attempts)
+        return np.array(_in_batches(self.scorer.score, attempts), float)
+
+
+def _in_batches(score: Callable[[Sequence[Attempt]], Any], attempts: Sequence[Attempt]) -> list[Any]:
+    scores: list[Any] = []
+    with tqdm(total=len(attempts), unit="row", desc="score", disable=None, leave=False) as progress:
+        for start in range(0, len(attempts), _ROWS_PER_BATCH):
+            scores.extend(score(attempts[start : start + _ROWS_PER_BATCH]))
+            progress.update(len(scores) - start)
+    return scores
 
 
 def read_with_own_columns(source: str, columns: Columns) -> list[Attempt]:
@@ -68,6 +74,7 @@ def verify(
     The rule alone gives its own verdicts. Any other scorer gives `correct` above `threshold`, `incorrect` up to it,
     and `error` where it has no score.
     """
+    of_steps: dict[str, float] = {}
     if isinstance(scorer, RuleScorer):
         judgements = rule.check(attempts)
         scores, threshold = rule_scores(judgements), 0.5
@@ -77,9 +84,16 @@ def verify(
         ]
         bad = [row.reference_answer for row, found in zip(attempts, judgements, strict=True) if found.bad_reference]
     else:
-        scores = WithProgress(scorer).score(attempts)
-        results = [{"verdict": _verdict(score, threshold).value} for score in scores]
-        references = [attempt.reference_answer for attempt in attempts]
+        if isinstance(scorer, StepScorer):
+            step_scores = _in_batches(scorer.step_scores, attempts)
+            scores = np.array(list(map(scorer.solution_score, step_scores)), float)
+            results = [{"step_scores": plain(row.tolist())} for row in step_scores]
+            if has_step_labels(step_scores, attempts):
+                of_steps = first_error_quality(step_scores, attempts, threshold)
+        else:
+            scores, results = WithProgress(scorer).score(attempts), [{}] * len(attempts)
+        results = [{"verdict": _verdict(x, threshold).value, **rest} for x, rest in zip(scores, results, strict=True)]
+        references = [attempt.reference_answer for attempt in attempts if attempt.reference_answer]
         unreadable = set(rule.unreadable_references(list(dict.fromkeys(references))))
         bad = [reference for reference in references if reference in unreadable]
 
@@ -92,6 +106,7 @@ def verify(
         "bad_references": len(bad),
         "bad_reference_examples": list(dict.fromkeys(bad))[:_BAD_REFERENCES_SHOWN],
         **_against_labels(attempts, scores, threshold),
+        **of_steps,
     }
     return [_with_result(*row) for row in zip(attempts, results, scores.tolist(), strict=True)], report
 

@@ -1,7 +1,9 @@
-"""Rewards to advantages."""
+"""Rewards to advantages. A reward that is not finite means "no score"."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import Literal
 
 import numpy as np
 
@@ -10,25 +12,63 @@ from cooper_jax.errors import require
 
 @dataclass(frozen=True)
 class Advantage:
-    # The least that a group's rewards are divided by. At 0, the noise in a reward model's scores of a group of
-    # wrong answers is scaled up to full-size advantages. At 1, rewards between 0 and 1 are only centred.
+    estimator: Literal["z-score", "centred", "leave-one-out", "gae"] = "z-score"  # "gae" trains a critic.
+    # The least that a z-score divides by. At 0, the noise in a reward model's scores of a group of wrong answers is
+    # scaled up to full-size advantages. At 1, rewards between 0 and 1 are only centred.
     std_floor: float = 0.0
+    gae_discount: float = 1.0
+    gae_lambda: float = 0.95
 
     def __post_init__(self) -> None:
         require(self.std_floor >= 0, "Advantage.std_floor must not be negative.")
+        for name in ("gae_discount", "gae_lambda"):
+            require(0 <= getattr(self, name) <= 1, f"Advantage.{name} must be between 0 and 1.")
 
 
 def group_advantages(rewards: np.ndarray, groups: Sequence[int] | np.ndarray, config: Advantage) -> np.ndarray:
-    """(r - mean) / (max(std, floor) + 1e-6) in each group, with the std over n - 1.
+    """In each group: r - mean; that over max(std, floor) + 1e-6, with the std over n - 1; or r - the others' mean.
 
-    A reward that is not finite means "no score": it stays out of its group's statistics and its advantage is NaN.
+    A row with no score stays out of its group's statistics, and its advantage is NaN.
     """
+    return np.divide(*_surplus_and_scale(rewards, groups, config))
+
+
+def group_token_advantages(
+    rewards: Sequence[np.ndarray], groups: Sequence[int] | np.ndarray, config: Advantage
+) -> list[np.ndarray]:
+    """From a reward for each token: the return from that token on, against the group's whole returns.
+
+    Summing first would lose Delta, whose total is only the first step's score.
+    """
+    surplus, scale = _surplus_and_scale(np.array([row.sum() for row in rewards]), groups, config)
+    return [(surplus[number] - (np.cumsum(row) - row)) / scale[number] for number, row in enumerate(rewards)]
+
+
+def gae(rewards: np.ndarray, values: np.ndarray, discount: float, decay: float) -> np.ndarray:
+    """A_t = d_t + discount decay A_t+1, where d_t = r_t + discount V_t+1 - V_t, and V = 0 after the end."""
+    errors = rewards + discount * np.append(values[1:], 0.0) - values
+    return np.array(list(accumulate(errors[::-1].tolist(), lambda later, now: now + discount * decay * later)))[::-1]
+
+
+def whiten(rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """z-scores over all the values of all the rows."""
+    pooled = np.concatenate([np.zeros(0), *rows])
+    mean, spread = (pooled.mean(), pooled.std(ddof=1)) if len(pooled) > 1 else (pooled.sum(), 0.0)
+    return [(row - mean) / (spread + 1e-6) for row in rows]
+
+
+def _surplus_and_scale(
+    rewards: np.ndarray, groups: Sequence[int] | np.ndarray, config: Advantage
+) -> tuple[np.ndarray, np.ndarray]:
     rewards, groups = np.asarray(rewards, np.float64), np.asarray(groups)
-    advantages = np.full(rewards.shape, np.nan)
-    scored = np.isfinite(rewards)
+    surplus, scale, scored = np.full(rewards.shape, np.nan), np.ones(rewards.shape), np.isfinite(rewards)
     for group in np.unique(groups[scored]):
         members = scored & (groups == group)
         values = rewards[members] - rewards[members][0]  # Equal rewards become exact zeros, whatever their rounding.
-        spread = values.std(ddof=1) if len(values) > 1 else 0.0
-        advantages[members] = (values - values.mean()) / (max(spread, config.std_floor) + 1e-6)
-    return advantages
+        count = len(values)
+        surplus[members] = values - values.mean()
+        if config.estimator == "leave-one-out":
+            surplus[members] *= count / max(count - 1, 1)
+        if config.estimator == "z-score":
+            scale[members] = max(values.std(ddof=1) if count > 1 else 0.0, config.std_floor) + 1e-6
+    return surplus, scale

@@ -21,6 +21,13 @@ def clipped_objective(
     return -advantages * jnp.where(advantages >= 0, jnp.minimum(ratio, 1 + high), jnp.clip(ratio, 1 - low, cap))
 
 
+def value_loss(
+    values: Float[Array, "..."], old: Float[Array, "..."], targets: Float[Array, "..."], clip: float
+) -> Float[Array, "..."]:
+    """max((V - R)^2, (clip(V, old - c, old + c) - R)^2) / 2."""
+    return 0.5 * jnp.maximum((values - targets) ** 2, (jnp.clip(values, old - clip, old + clip) - targets) ** 2)
+
+
 def pairwise_loss(margins: Float[Array, "..."]) -> Float[Array, "..."]:
     """-log sigmoid(better - worse)."""
     return jax.nn.softplus(-margins)

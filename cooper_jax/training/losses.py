@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from cooper_jax.errors import require
 from cooper_jax.nn.network import Network
-from cooper_jax.training.formulas import binary_cross_entropy, clipped_objective, kl_estimate, pairwise_loss
+from cooper_jax.training.formulas import binary_cross_entropy, clipped_objective, kl_estimate, pairwise_loss, value_loss
 from cooper_jax.training.packing import Batch
 
 
@@ -24,6 +24,7 @@ class Sums(NamedTuple):
 
 # jit hashes the loss, so it is a function or a frozen dataclass.
 Loss: TypeAlias = Callable[[Network, Batch], Sums]
+Reduction: TypeAlias = Literal["token", "sequence", "constant", "sum"]
 
 
 def masked_sum(values: Array, mask: Array) -> Float[Array, ""]:
@@ -38,6 +39,9 @@ class Objective:
     clip_high: float = 0.2
     clip_cap: float = 3.0  # The largest ratio that counts when the advantage is negative.
     kl: float = 0.001  # The weight of the KL term. At 0 no reference model is kept.
+    kl_in_reward: bool = False  # Subtract the k1 estimate from the rewards, instead of adding k3 to the loss.
+    ratio: Literal["token", "sequence"] = "token"
+    reduction: Reduction = "token"
 
     def __post_init__(self) -> None:
         require(
@@ -49,7 +53,7 @@ class Objective:
 
 @dataclass(frozen=True)
 class PolicyLoss:
-    """GRPO's loss, as a mean over completion tokens.
+    """The clipped policy gradient, and a k3 KL term.
 
     Fields: "advantage"; "sampled", the sampler's log-probs; "reference", for the KL term, with an optional
     "kl_weight"; and "old", the log-probs before this step, which only a second update of one batch needs.
@@ -57,27 +61,62 @@ class PolicyLoss:
 
     objective: Objective
     temperature: float
+    max_new_tokens: int = 1  # What the "constant" reduction divides by.
 
     def __call__(self, network: Network, batch: Batch) -> Sums:
-        objective, fields, mask = self.objective, batch.fields, batch.fields["mask"]
+        objective, fields = self.objective, batch.fields
         log_probs = batch.log_probs(network, network(batch.layout), self.temperature)
-        log_ratio = log_probs - fields.get("old", jax.lax.stop_gradient(log_probs))
+        fixed = jax.lax.stop_gradient(log_probs)
+        old = fields.get("old", fixed)
+        log_ratio = log_probs - old
+        if objective.ratio == "sequence":  # GSPO: the value is the rollout's mean, and the gradient is each token's.
+            log_ratio = batch.example_sums(fixed - old) / _lengths(batch) + (log_probs - fixed)
         bounds = objective.clip_low, objective.clip_high, objective.clip_cap
         surrogate = clipped_objective(log_ratio, fields["advantage"], *bounds)
         kl = kl_estimate(log_probs, fields["reference"]) if "reference" in fields else jnp.zeros_like(log_probs)
         metrics = {
             "kl": kl,
             "clipped": (jnp.expm1(log_ratio) < -objective.clip_low) | (jnp.expm1(log_ratio) > objective.clip_high),
-            "sampler_gap": jnp.abs(log_probs - log_ratio - fields["sampled"]),
+            "sampler_gap": jnp.abs(old - fields["sampled"]),
         }
-        loss = masked_sum(surrogate + objective.kl * fields.get("kl_weight", 1.0) * kl, mask)
-        return Sums(loss, mask.sum(), {name: masked_sum(values, mask) for name, values in metrics.items()})
+        losses = surrogate + objective.kl * fields.get("kl_weight", 1.0) * kl
+        return reduce(losses, metrics, batch, objective.reduction, self.max_new_tokens)
+
+
+def reduce(
+    losses: Array, metrics: dict[str, Array], batch: Batch, reduction: Reduction = "token", limit: int = 1
+) -> Sums:
+    """The mean over tokens; or over examples, of their mean, of their sum over `limit`, or of their sum."""
+    mask = batch.fields["mask"]
+    shares = mask if reduction == "token" else mask / _lengths(batch)
+    weights = {"constant": mask / limit, "sum": mask}.get(reduction, shares)
+    means = {name: masked_sum(values, shares) for name, values in metrics.items()}
+    return Sums(masked_sum(losses, weights), shares.sum(), means)
+
+
+def _lengths(batch: Batch) -> Array:
+    return jnp.maximum(batch.example_sums(jnp.ones_like(batch.fields["mask"])), 1.0)
+
+
+@dataclass(frozen=True)
+class ValueLoss:
+    """The critic's clipped squared error, as a mean over tokens. Fields: "target", and "old", its value before."""
+
+    clip: float
+
+    def __call__(self, network: Network, batch: Batch) -> Sums:
+        values, fields = batch.values(network), batch.fields
+        return reduce(value_loss(values, fields["old"], fields["target"], self.clip), {"value": values}, batch)
+
+
+def step_loss(network: Network, batch: Batch) -> Sums:
+    """Cross-entropy of the scalar head against "label", as a mean over the tokens that are not masked."""
+    return reduce(binary_cross_entropy(network.scalars(network(batch.layout)), batch.fields["label"]), {}, batch)
 
 
 def token_loss(network: Network, batch: Batch) -> Sums:
     """Next-token cross-entropy, for supervised fine-tuning."""
-    mask = batch.fields["mask"]
-    return Sums(-masked_sum(batch.log_probs(network, network(batch.layout)), mask), mask.sum(), {})
+    return reduce(-batch.log_probs(network, network(batch.layout)), {}, batch)
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,18 @@ class Batch(NamedTuple):
         before = jax.vmap(lambda row, index: row[index])(hidden, self.previous)
         return network.log_probs(before, self.layout.tokens, self.fields["mask"] != 0, temperature)
 
+    def values(self, network: Network) -> Float[Array, "rows length"]:
+        """The scalar head just before each token."""
+        return jnp.take_along_axis(network.scalars(network(self.layout)), self.previous, axis=1)
+
+    def example_sums(self, values: Float[Array, "rows length"]) -> Float[Array, "rows length"]:
+        """At each token, the sum over the unmasked tokens of its example."""
+
+        def of_row(values: Array, last: Array) -> Array:
+            return jnp.zeros_like(values).at[last].add(values)[last]
+
+        return jax.vmap(of_row)(jnp.where(self.fields["mask"] != 0, values, 0.0), jnp.maximum(self.last, 0))
+
 
 class Packed(NamedTuple):
     batches: list[Batch]  # NumPy arrays.

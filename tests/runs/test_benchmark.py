@@ -16,11 +16,12 @@ from cooper_jax.records import Attempt, Problem
 from cooper_jax.roles import Policy
 from cooper_jax.rules import Rule, RulePool
 from cooper_jax.runs import benchmark
-from cooper_jax.runs.benchmark import Grades, accuracy_interval, grade, paired_interval, pass_at_k, summarise
+from cooper_jax.runs.benchmark import Grades, accuracy_interval, grade, paired_interval, summarise
 from cooper_jax.runs.evaluation import Evaluation, Evaluator
 from cooper_jax.runs.identity import deciding_settings
 from cooper_jax.sampling import Sampling
 from cooper_jax.scoring.scorers import FunctionScorer, RuleScorer
+from cooper_jax.scoring.selection import pass_at_k
 from cooper_jax.storage.folder import RunFolder
 
 

@@ -31,7 +31,7 @@ def test_skipping_rollouts_with_no_advantage_changes_no_update(train, tmp_path, 
         Policy, "update", lambda self, loss, rows: trained.append(len(rows)) or Model.update(self, loss, rows)
     )
     fast = train(tmp_path / "fast", "--steps", 2, *options)
-    monkeypatch.setattr(actor, "_without_idle", lambda rollouts, advantages, parts: (rollouts, advantages))
+    monkeypatch.setattr(actor, "_without_idle", lambda examples, by_token: examples)
     plain = train(tmp_path / "plain", "--steps", 2, *options)
 
     assert sum(trained[: 2 * updates]) < sum(trained[2 * updates :])

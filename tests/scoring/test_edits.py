@@ -185,7 +185,7 @@ def test_probing_finds_the_weak_kind_and_does_not_credit_failures():
     report = probe(Gullible(), [PENS, PENS, *BOXED[:3]])
     rates = {kind: figures["false_accept_rate"] for kind, figures in report["kinds"].items()}
     assert rates == {**dict.fromkeys(KINDS, 0.0), "empty": None, "hedged": 1.0}
-    assert (report["probes"], report["unscored"], report["false_accept_rate"]) == (32, 4, 4 / 28)
+    assert (report["probes"], report["unscored"], report["false_accept_rate"]) == (36, 4, 4 / 32)
 
 
 def test_probing_a_scorer_that_never_scores_is_an_error():

@@ -1,0 +1,72 @@
+"""Sums of several steps for the offline experiments: `3+4-2+1`, solved as `3+4=7`, `7-2=5`, `5+1=6`, then `A: 6`.
+
+Every total is one digit, so a tiny model can learn both to take a step and to check one. "generated:chains" has
+faultless solutions. Those of "generated:sloppy-chains", which warm starts learn from, have slips and idle steps.
+"""
+
+import random
+import zlib
+from collections.abc import Iterator
+from itertools import accumulate, islice
+
+from cooper_jax.records import Attempt, Problem
+
+TASKS = ("chains", "sloppy-chains")
+SLIP_CHANCE = 0.1  # That a step ends in some other digit.
+MISREAD_CHANCE = 0.15  # For each unit to subtract, that it is added instead. At 4, that is the likelier outcome.
+IDLE_CHANCE = 0.1  # That `7=7` comes next: a step that is right and useless, on which a policy can farm rewards.
+
+Chain = tuple[int, ...]  # The first total, then what is added to it.
+
+
+def problems(source: str, rows: int) -> list[Problem]:
+    rng, made = random.Random(0), []
+    for chain in islice(_chains(source), rows):
+        steps = _sloppy_work(chain, rng)[0] if "sloppy" in source else [*_equations(chain), f"A: {sum(chain)}"]
+        made.append(Problem(_question(chain), str(sum(chain)), solution="\n".join(steps)))
+    return made
+
+
+def attempts(source: str, rows: int) -> list[Attempt]:
+    """Sloppy solutions with their steps labelled up to the first slip. The rationale is the working done right."""
+    rng, made = random.Random(1), []
+    for chain in islice(_chains(source), rows):
+        steps, right = _sloppy_work(chain, rng)
+        labels = tuple(float(sound) if all(right[:number]) else None for number, sound in enumerate(right))
+        text, answer, extra = "\n".join(steps), str(sum(chain)), {"rationale": "\n".join(_equations(chain))}
+        made.append(Attempt(_question(chain), answer, text, text[-1] == answer, False, extra, tuple(steps), labels))
+    return made
+
+
+def _chains(source: str) -> Iterator[Chain]:
+    testing = source.endswith("/test")
+    rng = random.Random(testing)
+    while True:
+        chain = (rng.randrange(10), *rng.choices((-4, -3, -2, -1, 1, 2, 3, 4), k=3))
+        in_split = (zlib.crc32(repr(chain).encode()) % 7 == 0) == testing
+        if in_split and all(0 <= total <= 9 for total in accumulate(chain)):
+            yield chain
+
+
+def _question(chain: Chain) -> str:
+    return "{}{:+}{:+}{:+}".format(*chain)
+
+
+def _equations(chain: Chain) -> list[str]:
+    return [f"{total}{term:+}={total + term}" for total, term in zip(accumulate(chain), chain[1:], strict=False)]
+
+
+def _sloppy_work(chain: Chain, rng: random.Random) -> tuple[list[str], list[bool]]:
+    """The steps, and whether each follows from the one before. After a slip, totals wrap around at 10."""
+    total, steps = chain[0], []
+    for term in chain[1:]:
+        right = (total + term) % 10
+        written = (total - term) % 10 if rng.random() < -term * MISREAD_CHANCE else right
+        if rng.random() < SLIP_CHANCE:
+            written = (right + rng.randint(1, 9)) % 10
+        steps.append((f"{total}{term:+}={written}", written == right))
+        total = written
+        while rng.random() < IDLE_CHANCE:
+            steps.append((f"{total}={total}", True))
+    steps.append((f"A: {total}", True))
+    return [text for text, _ in steps], [sound for _, sound in steps]

@@ -1,0 +1,106 @@
+"""A reward model that needs no reference, and scores each step. With one step to a solution, it scores outcomes."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from cooper_jax.errors import require
+from cooper_jax.nn.network import Heads
+from cooper_jax.nn.steps import split_steps
+from cooper_jax.parallel import Placement
+from cooper_jax.records import Attempt, Problem
+from cooper_jax.roles.engine import engine_of
+from cooper_jax.roles.model import Model, probabilities, scalars
+from cooper_jax.training.learner import Optimizer
+from cooper_jax.training.packing import Example
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    separator: str = "\n\n"  # "" makes the whole solution one step, and the model an outcome reward model.
+    aggregate: Literal["min", "product", "last"] = "min"  # From the steps' scores to the solution's.
+    max_tokens: int = 4096  # With the question. A step that ends beyond this is not trained on, and has no score.
+
+    def __post_init__(self) -> None:
+        require(self.separator.isascii(), "Steps.separator must be ASCII, or tokens could split its characters.")
+        require(self.max_tokens > 0, "Steps.max_tokens must be positive.")
+
+    def solution_score(self, scores: np.ndarray) -> float:
+        return float({"min": scores.min(), "product": scores.prod(), "last": scores[-1]}[self.aggregate])
+
+
+class ProcessRM(Model):
+    steps: Steps
+
+    @classmethod
+    def load(
+        cls,
+        source: str | os.PathLike[str],
+        placement: Placement | None = None,
+        *,
+        optimizer: Optimizer | None = None,
+        steps: Steps | None = None,
+        new_head: bool = False,
+    ) -> "ProcessRM":
+        """From a hub name, a Hugging Face folder or a run folder. `new_head` allows a plain language model."""
+        origin = engine_of(placement).open(source, ["reward", "policy"] if new_head else ["reward"])
+        require(
+            new_head or origin.may_be("ProcessRM"),
+            f"{source} is a {origin.kind}, and does not score steps. Train a model that does, with @Prm or @Shepherd.",
+        )
+        model = cls(origin, Heads(vocabulary=False, scalar=True), placement, optimizer)
+        model.steps = steps or Steps(**origin.settings.get("steps", {}))
+        return model
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return {"kind": "ProcessRM", "steps": dataclasses.asdict(self.steps)}
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        return np.array([self.solution_score(scores) for scores in self.step_scores(attempts)], float)
+
+    def solution_score(self, scores: np.ndarray) -> float:
+        return self.steps.solution_score(scores)
+
+    def split(self, attempt: Attempt) -> list[str]:
+        """The attempt's own steps if it brings some, since a labelled step may hold the separator."""
+        separator = self.steps.separator
+        return list(attempt.steps) if attempt.steps and separator else split_steps(attempt.completion, separator)
+
+    def step_scores(self, attempts: Sequence[Attempt]) -> list[np.ndarray]:
+        """The probability that each step is right, from one pass. A later step cannot change an earlier score."""
+        encoded = list(map(self._encode, attempts))
+        logits = iter(self.read(scalars, [example for example, ends in encoded if len(ends)]))
+        scores = [np.full(len(self.split(attempt)), np.nan) for attempt in attempts]
+        for row, (_, ends) in zip(scores, encoded, strict=True):
+            if len(ends):
+                row[: len(ends)] = probabilities(next(logits)[ends])
+        return scores
+
+    def examples(self, attempts: Sequence[Attempt]) -> list[Example]:
+        """For `step_loss`. An attempt with no step labels gives its own label to its last step."""
+        examples = []
+        for attempt in attempts:
+            example, ends = self._encode(attempt)
+            outcome = [None] * (len(self.split(attempt)) - 1) + [attempt.label]
+            given = attempt.step_labels if attempt.step_labels and self.steps.separator else outcome
+            labels = np.full(len(example.tokens), np.nan)
+            labels[ends] = np.array(given[: len(ends)], float)
+            if (known := np.isfinite(labels)).any():
+                used = slice(np.flatnonzero(known)[-1] + 1)  # What follows the last label cannot change the loss.
+                fields = {"label": np.nan_to_num(labels[used]), "mask": known[used]}
+                examples.append(Example(example.prefix, example.tokens[used], fields))
+        return examples
+
+    def _encode(self, attempt: Attempt) -> tuple[Example, np.ndarray]:
+        """The steps that fit, and where each ends. Each is tokenised alone, so that no token spans two."""
+        prompt, separator = self.tokenizer.prompt_ids(Problem(attempt.question, "")), self.steps.separator
+        steps = self.tokenizer.encode([step.strip() + separator for step in self.split(attempt)])
+        if not separator:
+            steps = [np.append(steps[0], self.tokenizer.eos_ids[:1]).astype(np.int32)]
+        ends = np.cumsum(list(map(len, steps))) - 1
+        ends = ends[len(prompt) + ends < self.steps.max_tokens]
+        return Example(prompt, np.concatenate(steps)[: ends.max(initial=-1) + 1]), ends
