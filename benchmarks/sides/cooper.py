@@ -11,6 +11,7 @@ import cooper_jax as cj
 from benchmarks.sides.work import GROUP_SIZE, MODEL, Work, jax_device_peak
 from cooper_jax.parallel import Hardware
 from cooper_jax.records import Finish, Rollout
+from cooper_jax.runs import progress
 
 
 def plant_answers() -> None:
@@ -40,6 +41,7 @@ def train(work: Work, scratch: Path) -> None:
         f"Run.steps = {warm_up + timed}",
         f"Hardware.dtype = '{work.dtype}'",
     ]
+    progress.Saver.start = lambda *_: None  # The peers write no checkpoint either.
     if work.job == "cooper":  # An untrained head costs what a trained one does.
         plant_answers()
         cj.VerifyRM.load(MODEL, new_head=True).export(scratch / "reward")

@@ -130,7 +130,7 @@ def grade(
         further |= {"scores": weights, "weighted_vote": float(np.mean(list(map(vote, right, pools, weights))))}
     if judge:
         further["sound"] = np.zeros(right.shape)
-        further["sound"][right] = judge.score([attempts[row] for row in np.flatnonzero(right)])
+        further["sound"][right] = judge.score([attempts[row] for row in np.flatnonzero(right).tolist()])
     return Grades(
         right,
         majority_vote=float(np.mean(list(map(vote, right, pools)))),
