@@ -13,27 +13,39 @@ if TYPE_CHECKING:
     from cooper_jax.errors import InputError, RunError
     from cooper_jax.launch import train
     from cooper_jax.records import Attempt, Problem, Verdict
-    from cooper_jax.roles import GenRM, Policy, ProcessRM, VerifyRM
+    from cooper_jax.roles import Policy, ProcessRM, VerifyRM, load_verifier
     from cooper_jax.rules import RulePool
+    from cooper_jax.runs.actor import Actor, PolicyGradient
+    from cooper_jax.runs.settings import Setup, derive_seed
     from cooper_jax.sampling import Sampling
+    from cooper_jax.training.learner import Optimizer
+    from cooper_jax.training.losses import token_loss
+    from cooper_jax.training.packing import Example
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub's client reads this when it is first imported.
 
 __all__ = [
+    "Actor",
     "Attempt",
-    "GenRM",
+    "Example",
     "InputError",
+    "Optimizer",
     "Policy",
+    "PolicyGradient",
     "Problem",
     "ProcessRM",
     "RulePool",
     "RunError",
     "Sampling",
+    "Setup",
     "Verdict",
     "VerifyRM",
+    "derive_seed",
     "load_config",
+    "load_verifier",
     "read_attempts",
     "read_problems",
+    "token_loss",
     "train",
 ]
 
@@ -43,9 +55,14 @@ _HOMES = {
     "errors": ("InputError", "RunError"),
     "launch": ("train",),
     "records": ("Attempt", "Problem", "Verdict"),
-    "roles": ("GenRM", "Policy", "ProcessRM", "VerifyRM"),
+    "roles": ("Policy", "ProcessRM", "VerifyRM", "load_verifier"),
     "rules": ("RulePool",),
+    "runs.actor": ("Actor", "PolicyGradient"),
+    "runs.settings": ("Setup", "derive_seed"),
     "sampling": ("Sampling",),
+    "training.learner": ("Optimizer",),
+    "training.losses": ("token_loss",),
+    "training.packing": ("Example",),
 }
 
 

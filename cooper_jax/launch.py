@@ -12,7 +12,7 @@ from typing import Any
 
 from cooper_jax.cache import cache_folder
 from cooper_jax.config import load_config
-from cooper_jax.data import fingerprint, read_records
+from cooper_jax.data import fingerprint, read_attempts, read_records
 from cooper_jax.nn.tiny import parse_sizes, write_tiny_model
 from cooper_jax.roles import load_tokenizer
 from cooper_jax.runs import identity, loop
@@ -33,6 +33,8 @@ def train(run: Run, out: str | os.PathLike[str]) -> list[dict[str, Any]]:
         for source in (run.data, run.eval_data):
             if source and not source.startswith("generated:"):
                 read_records(source, run.columns, run.recipe.reads)
+        if run.reward_data and not run.reward_data.startswith("generated:"):
+            read_attempts(run.reward_data)
         for source in (run.model, run.reward_model):
             if source and not source.startswith(("trained:", "random:")):
                 load_tokenizer(source)
@@ -58,6 +60,7 @@ def _key(source: str) -> str:
         return source
     run = load_config(source.removeprefix("trained:"))
     data = fingerprint(read_records(run.data, run.columns, run.recipe.reads).records)
+    data += fingerprint(read_attempts(run.reward_data)) if run.reward_data else ""
     return json.dumps(
         [
             identity.deciding_settings(run),

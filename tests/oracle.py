@@ -1,10 +1,14 @@
 """transformers and PyTorch, as the independent reference."""
 
 import numpy as np
+import pytest
 import torch
 import transformers
 
 from cooper_jax.nn.attention import Layout
+from cooper_jax.nn.weights import specs_of
+from cooper_jax.training import learner
+from cooper_jax.training.packing import pack
 
 SIZES = {
     "vocab_size": 128,  # Padded: the tiny tokenizer has 104 tokens.
@@ -88,3 +92,17 @@ def assert_same_arrays(ours, specs, theirs, **tolerance):
             np.testing.assert_allclose(part, theirs[key].detach().numpy(), err_msg=key, **tolerance)
             compared.add(key)
     assert compared == set(theirs)
+
+
+def mean_gradient(model, loss, examples):
+    batches = pack(examples, model.network.placement).batches
+    total, sums = learner.gradients(model.network, tuple(model.weights), loss, batches)
+    return sums.loss / sums.weight, {name: np.asarray(value) / sums.weight for name, value in total.items()}
+
+
+def assert_matches_torch(ours, loss, examples, theirs, their_loss):
+    their_loss.backward()
+    value, gradient = mean_gradient(ours, loss, examples)
+    assert value == pytest.approx(their_loss.item(), rel=1e-4)
+    expected = {name: weight.grad for name, weight in theirs.named_parameters()}
+    assert_same_arrays(gradient, specs_of(ours.network), expected, rtol=1e-3, atol=2e-5)

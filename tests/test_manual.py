@@ -14,16 +14,17 @@ from pathlib import Path
 
 import pytest
 
+import cooper_jax
 from cooper_jax import config, launch
 from cooper_jax.cli import COMMANDS, build_parser, main
-from cooper_jax.roles import Policy, origin
+from cooper_jax.roles import Policy, ProcessRM, origin
 from cooper_jax.runs.identity import bindings
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 SHORT = {"steps": 2, "batch_size": 2, "group_size": 2, "samples": 2, "max_new_tokens": 8, "max_tokens": 512}
 SHORT |= {"fsdp": 1, "row_length": 512, "decode_rows": 4, "workers": 1, "probes": 0, "target_score": None}
-BRIEF = {"train": "--steps 1", "eval": "--max-new-tokens 8 --limit 2", "collect": "--max-new-tokens 8 --limit 4"}
+BRIEF = {"train": "--steps 2", "eval": "--max-new-tokens 8 --limit 2", "collect": "--max-new-tokens 8 --limit 4"}
 # These need the TPU compiler, other hosts or the hub's data sets, and each has tests of its own.
 ELSEWHERE = re.compile(r"^plan |--coordinator|--detect-cluster| hf:")
 
@@ -68,13 +69,22 @@ def test_help_is_printed_with_examples_that_parse(command, capsys):
 
 
 def test_the_manual_lists_every_setting_and_no_others():
-    reference = PAGES["configuration.md"].read_text() + PAGES["method.md"].read_text()
+    reference = "".join(
+        PAGES[f"{name}.md"].read_text() for name in ("configuration", "method", "objectives", "step_rewards", "comparison")
+    )
     runs = map(config.load_config, config.config_names())
     names = {name.rpartition("/")[2] for run in runs for name, _ in bindings(run)} | {"Run.recipe"}
     assert [name for name in sorted(names) if f"`{name}`" not in reference] == []
     owners = "|".join({name.partition(".")[0] for name in names})
     named = {name for page in PAGES.values() for name in re.findall(rf"\b(?:{owners})\.[a-z_2]+", page.read_text())}
     assert named <= names
+
+
+def test_the_example_recipe_is_short_and_uses_only_the_public_api():
+    (recipe,) = [text for language, text in blocks("extending.md") if language == "python"]
+    assert len(recipe.splitlines()) < 60 and re.findall(".*cooper_jax.*", recipe) == ["import cooper_jax as cj"]
+    assert set(re.findall(r"cj\.(\w+)", recipe)) <= set(cooper_jax.__all__)
+    assert all(getattr(cooper_jax, name) and f"`{name}" in PAGES["api.md"].read_text() for name in cooper_jax.__all__)
 
 
 def shortened(settings):
@@ -87,7 +97,8 @@ def shortened(settings):
 def provide(tmp_path, monkeypatch, tiny_policy_folder, tiny_reward_folder):
     """A small world, and a function that makes the files and runs which a piece of a page takes for granted."""
     load_config, resolve = config.load_config, launch.resolve
-    tiny = {"trained:sft_tiny": str(tiny_policy_folder), "trained:verifyrm_tiny": str(tiny_reward_folder)}
+    tiny = dict.fromkeys((f"trained:{name}" for name in config.config_names()), str(tiny_policy_folder))
+    tiny["trained:verifyrm_tiny"] = str(tiny_reward_folder)
     monkeypatch.setattr(launch, "resolve", lambda source: tiny.get(source) or resolve(source))
     monkeypatch.setattr(origin, "download", lambda name, weights: tiny_policy_folder)
     monkeypatch.setattr(
@@ -103,9 +114,13 @@ def provide(tmp_path, monkeypatch, tiny_policy_folder, tiny_reward_folder):
         for name in re.findall(r"(?<!--out )(?<![\w/.])(\w+\.(?:jsonl?|csv|xlsx|parquet))\b", text):
             if not Path(name).exists():  # Content decides the format, so all can be JSON Lines.
                 rows = attempts if re.match("labelled|completions|example|unseen", name) else problems
+                if name.startswith("steps"):
+                    rows = [{"problem": f"{n}+1", "steps": ["So", "2"], "label": n % 3 - 1} for n in range(9)]
                 Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
         for name in re.findall(r"(?<!--out )(runs/[\w.*]+)", "" if "cj.train" in text else text):
-            if name.endswith("rm") and not glob.glob(name):
+            if name.endswith("prm") and not glob.glob(name):
+                ProcessRM.load(tiny_reward_folder, new_head=True).export(name)
+            elif name.endswith("rm") and not glob.glob(name):
                 shutil.copytree(tiny_reward_folder, name)
             elif not glob.glob(name):
                 launch.train(config.load_config("grpo_tiny"), name)

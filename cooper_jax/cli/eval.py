@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
     _check_options(args)
     files = {source: _read(source, args) for source in args.data}
 
-    from cooper_jax.roles import GenRM, ProcessRM
+    from cooper_jax.roles import GenRM, LikelihoodRM, ProcessRM, Reviewer
     from cooper_jax.rules import RulePool
     from cooper_jax.runs.benchmark import grade_model, settle_inputs, summarise
     from cooper_jax.runs.evaluation import Evaluation
@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
             selection |= {"judge": without_secrets(args.judge), "judge_votes": shared["judge"].needs}
         if args.verifier is not None:
             shared["verifier"] = load_scorer(args.verifier, rule)
-            is_blind = isinstance(shared["verifier"], ProcessRM | GenRM)
+            is_blind = isinstance(shared["verifier"], ProcessRM | GenRM | Reviewer | LikelihoodRM)
             selection |= {"verifier": without_secrets(args.verifier), "verifier_is_given_reference": not is_blind}
         grades = grade_model(args.model, files, **shared)
         baseline = [] if args.baseline is None else grade_model(args.baseline, files, **shared)

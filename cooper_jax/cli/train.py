@@ -19,7 +19,7 @@ from cooper_jax.errors import require
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", help="the name of a built-in config, or a gin file")
     parser.add_argument("--model", help="a hub name, a Hugging Face folder or a run folder")
-    parser.add_argument("--reward-model", metavar="MODEL", help="a VerifyRM, named in the same way")
+    parser.add_argument("--reward-model", metavar="MODEL", help="a trained verifier, named in the same way")
     parser.add_argument(
         "-b", "--bind", action="append", default=[], metavar="'Name.field=value'", help="change any setting"
     )
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("--out", required=True, metavar="RUN", help="the run folder")
     parser.add_argument("--data", metavar="FILE", help="problems, or labelled completions to train a verifier")
+    parser.add_argument("--reward-data", metavar="FILE", help="labelled completions, for APO's anchor pairs")
     parser.add_argument("--steps", type=int, metavar="N")
     parser.add_argument("--seed", type=int, metavar="N")
     parser.add_argument(
@@ -59,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
     from cooper_jax.parallel import hosts
     from cooper_jax.side_by_side import make_starting_models
 
-    flags = {name: getattr(args, name) for name in ("model", "reward_model", "data", "steps", "seed")}
+    flags = {name: getattr(args, name) for name in ("model", "reward_model", "data", "reward_data", "steps", "seed")}
     flags |= {"trackers": args.track and tuple(args.track), "profile": args.profile or None}
     given = {name: value for name, value in flags.items() if value is not None}
     run = dataclasses.replace(load_config(args.config, args.bind), **given)

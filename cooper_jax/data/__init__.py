@@ -2,7 +2,7 @@
 
 from cooper_jax.data.batches import Batches
 from cooper_jax.data.columns import Columns
-from cooper_jax.data.identity import duplicates, fingerprint, overlap, split_by_question
+from cooper_jax.data.identity import duplicates, fingerprint, overlap, split_by_question, without_questions
 from cooper_jax.data.reading import Reading, read_attempts, read_problems, read_records
 from cooper_jax.data.writing import row_of, write_records
 
@@ -18,5 +18,6 @@ __all__ = [
     "read_records",
     "row_of",
     "split_by_question",
+    "without_questions",
     "write_records",
 ]

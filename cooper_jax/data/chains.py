@@ -2,6 +2,7 @@
 
 Every total is one digit, so a tiny model can learn both to take a step and to check one. "generated:chains" has
 faultless solutions. Those of "generated:sloppy-chains", which warm starts learn from, have slips and idle steps.
+Two more are warm starts: "generated:retried-chains" of second attempts, and "generated:reviewed-chains" of reviews.
 """
 
 import random
@@ -11,7 +12,7 @@ from itertools import accumulate, islice
 
 from cooper_jax.records import Attempt, Problem
 
-TASKS = ("chains", "sloppy-chains")
+TASKS = ("chains", "sloppy-chains", "retried-chains", "reviewed-chains")
 SLIP_CHANCE = 0.1  # That a step ends in some other digit.
 MISREAD_CHANCE = 0.15  # For each unit to subtract, that it is added instead. At 4, that is the likelier outcome.
 IDLE_CHANCE = 0.1  # That `7=7` comes next: a step that is right and useless, on which a policy can farm rewards.
@@ -22,8 +23,13 @@ Chain = tuple[int, ...]  # The first total, then what is added to it.
 def problems(source: str, rows: int) -> list[Problem]:
     rng, made = random.Random(0), []
     for chain in islice(_chains(source), rows):
-        steps = _sloppy_work(chain, rng)[0] if "sloppy" in source else [*_equations(chain), f"A: {sum(chain)}"]
-        made.append(Problem(_question(chain), str(sum(chain)), solution="\n".join(steps)))
+        steps = _sloppy_work(chain, rng)[0] if "-chains" in source else [*_equations(chain), f"A: {sum(chain)}"]
+        question, solution, chat = _question(chain), "\n".join(steps), None
+        if "retried" in source and rng.random() < 0.5:  # Like real models, it often stands by its first attempt.
+            first = solution if rng.random() < 0.5 else "\n".join(_sloppy_work(chain, rng)[0])
+            turns = ("user", question), ("assistant", first), ("user", "?")
+            chat = tuple({"role": role, "content": content} for role, content in turns)
+        made.append(Problem(question, str(sum(chain)), chat, solution))
     return made
 
 
@@ -32,10 +38,25 @@ def attempts(source: str, rows: int) -> list[Attempt]:
     rng, made = random.Random(1), []
     for chain in islice(_chains(source), rows):
         steps, right = _sloppy_work(chain, rng)
+        if "reviewed" in source:
+            made.append(_reviewed(chain, steps, right, rng))
+            continue
         labels = tuple(float(sound) if all(right[:number]) else None for number, sound in enumerate(right))
         text, answer, extra = "\n".join(steps), str(sum(chain)), {"rationale": "\n".join(_equations(chain))}
         made.append(Attempt(_question(chain), answer, text, text[-1] == answer, False, extra, tuple(steps), labels))
     return made
+
+
+def _reviewed(chain: Chain, steps: list[str], right: list[bool], rng: random.Random) -> Attempt:
+    """A whole solution or a slice. Its rationale does each step again, and says Y or N of it."""
+    start = rng.randrange(len(steps))
+    shown = slice(None) if rng.random() < 0.5 else slice(start, start + rng.randint(1, 3))
+    lines = []
+    for step, sound in zip(steps[shown], right[shown], strict=True):
+        redone = f"{step[:3]}={(int(step[0]) + int(step[1:3])) % 10}" if step[1] in "+-" else step.removeprefix("A: ")
+        lines.append(redone + "NY"[sound])
+    text, extra = "\n".join(steps[shown]), {"rationale": "\n".join(lines)}
+    return Attempt(_question(chain), str(sum(chain)), text, all(right[shown]), extra=extra)
 
 
 def _chains(source: str) -> Iterator[Chain]:

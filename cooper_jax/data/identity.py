@@ -46,6 +46,11 @@ def overlap(a: Iterable[Problem | Attempt], b: Iterable[Problem | Attempt]) -> i
     return len(set(map(_question_key, b)).intersection(map(_question_key, a)))
 
 
+def without_questions(records: Iterable[R], others: Iterable[Problem | Attempt]) -> list[R]:
+    taken = set(map(_question_key, others))
+    return [record for record in records if _question_key(record) not in taken]
+
+
 def duplicates(records: Sequence[Problem | Attempt]) -> int:
     """How many records repeat an earlier one's question, whatever its case and spacing."""
     return len(records) - len(set(map(_question_key, records)))

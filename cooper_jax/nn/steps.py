@@ -11,6 +11,17 @@ def split_steps(text: str, separator: str) -> list[str]:
     return [part for part in parts if part.strip()] or [""]
 
 
+def split_slices(tokenizer: Tokenizer, text: str, separator: str, limit: int, openers: tuple[str, ...]) -> list[str]:
+    """Steps merged until a slice has `limit` tokens, or an opener starts a new thought. They join back to the text."""
+    *closed, last = text.split(separator)
+    parts, slices, filled = [*(part + separator for part in closed), last], [""], 0
+    for part, tokens in zip(parts, tokenizer.encode(parts), strict=True):
+        if slices[-1].strip() and part.strip() and (filled >= limit or part.lstrip().startswith(openers)):
+            slices, filled = [*slices, ""], 0
+        slices[-1], filled = slices[-1] + part, filled + len(tokens)
+    return slices
+
+
 def step_ends(tokenizer: Tokenizer, tokens: np.ndarray, text: str, separator: str) -> np.ndarray:
     """For each of `split_steps`, the token that completes the separator after it. The last ends with the last token.
 

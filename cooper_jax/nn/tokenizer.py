@@ -16,6 +16,11 @@ from cooper_jax.errors import InputError, require
 from cooper_jax.records import Message, Problem
 
 
+def fill(template: str, **parts: object) -> str:
+    """Unlike `format`, it leaves other braces alone, as in \\boxed{}. A part's own text is never filled in."""
+    return re.sub(r"\{(\w+)\}", lambda name: str(parts.get(name[1], name[0])), template)
+
+
 @dataclass(frozen=True)
 class Prompt:
     """How a question becomes a prompt. A problem that brings its own chat messages uses only `max_tokens`."""
@@ -37,7 +42,7 @@ class Prompt:
         return [*turns, self._ask(question)]
 
     def _ask(self, question: str) -> Message:
-        return {"role": "user", "content": self.template.replace("{question}", question)}  # format() trips on \boxed{}.
+        return {"role": "user", "content": fill(self.template, question=question)}
 
 
 class Tokenizer:
@@ -63,7 +68,7 @@ class Tokenizer:
 
     def prompt_ids(self, problem: Problem, prompt: Prompt | None = None) -> np.ndarray:
         prompt = prompt or Prompt()
-        messages = problem.messages or prompt.messages(self._defuse(problem.question))
+        messages = problem.messages or prompt.messages(self.defuse(problem.question))
         if not (self._tokenizer.chat_template and (prompt.chat or problem.messages)):
             text = "\n\n".join(message["content"] for message in messages)
             return np.array(self._backend.encode(text).ids, np.int32)
@@ -82,6 +87,16 @@ class Tokenizer:
     def decode(self, sequences: Sequence[np.ndarray]) -> list[str]:
         return self._backend.decode_batch([tokens.tolist() for tokens in sequences], skip_special_tokens=True)
 
+    def tail(self, text: str, limit: int) -> str:
+        """The text of the last `limit` tokens."""
+        if len(text.encode()) > limit and len(tokens := self.encode([text])[0]) > limit:
+            return self.decode([tokens[-limit:]])[0]
+        return text
+
+    def defuse(self, text: str) -> str:
+        """Break up special tokens, so that a text cannot end its own turn."""
+        return self._special.sub(lambda match: f"{match[0][0]} {match[0][1:]}", text)
+
     @functools.cached_property
     def pieces(self) -> list[str]:
         """The text that each id adds in the middle of a sequence, where decoders keep its leading space."""
@@ -97,7 +112,3 @@ class Tokenizer:
         backend = copy.deepcopy(self._backend)
         backend.encode_special_tokens = True
         return backend
-
-    def _defuse(self, text: str) -> str:
-        """Break up special tokens, so that a question cannot end its own turn."""
-        return self._special.sub(lambda match: f"{match[0][0]} {match[0][1:]}", text)

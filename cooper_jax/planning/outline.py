@@ -31,6 +31,10 @@ class Outline(Origin):
         """A language model may stand for the reward model that will be trained from it."""
         return Heads(vocabulary=not self._scores, scalar=self._scores)
 
+    @property
+    def can_write(self) -> bool:
+        return True
+
     def may_be(self, kind: str) -> bool:
         return self.settings.get("kind", kind) == kind
 

@@ -125,7 +125,7 @@ class Rehearsal(Engine):
 
 
 def rehearse(run: Run, placement: Placement, rehearsal: Rehearsal) -> Recipe:
-    """Take one step and evaluate once."""
+    """Take one step of each phase, and evaluate once."""
     placement = dataclasses.replace(placement, engine=rehearsal)
     records: list[Any] = [_record(run, placement, number) for number in range(min(run.batch_size, ROWS))]
     held_out = records[: run.held_out]
@@ -134,9 +134,14 @@ def rehearse(run: Run, placement: Placement, rehearsal: Rehearsal) -> Recipe:
         with RulePool(dataclasses.replace(run.rule, workers=1)) as rule:
             evaluator = Evaluator(run.evaluation, held_out, rule, placement)
             batches, watcher = itertools.repeat(records), Watcher(run.monitor)
-            recipe = run.recipe.start(Setup(run, placement, rule, records, held_out, batches, evaluator, watcher))
+            texts = [_completion(run.prompt.max_tokens, answer) for answer in (WRONG, RIGHT)]
+            labelled = [Attempt(records[0].question, RIGHT, text, text.endswith(RIGHT)) for text in texts]
+            setup = Setup(run, placement, rule, records, held_out, batches, evaluator, watcher, labelled)
+            recipe = run.recipe.start(setup)
             rehearsal.scale = run.batch_size / len(records)
-            recipe.step(records, seed=0)
+            for step in setup.schedule.first_steps():
+                setup.schedule.step = step
+                recipe.step(records, seed=0)
             if held_out:
                 rehearsal.scale = run.held_out / len(held_out)
                 recipe.evaluate()

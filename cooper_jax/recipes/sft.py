@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from cooper_jax.errors import require
 from cooper_jax.records import Metrics, Problem
 from cooper_jax.roles import Model, Policy
 from cooper_jax.runs.settings import Setup, prefixed
@@ -27,8 +26,7 @@ class Sft:
 class SftRecipe:
     def __init__(self, config: Sft, setup: Setup) -> None:
         run = setup.run
-        missing = sum(not problem.solution for problem in setup.records)
-        require(not missing, f"{missing} rows of {run.data} have no worked solution. Name one with Columns.solution.")
+        setup.require_solutions()
         self.config, self.setup = config, setup
         self.policy = Policy.load(run.model, setup.placement, optimizer=config.policy, prompt=run.prompt)
         self.models: Mapping[str, Model] = {"policy": self.policy}

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from cooper_jax.errors import require
 from cooper_jax.nn.network import Heads
-from cooper_jax.nn.tokenizer import Prompt
+from cooper_jax.nn.tokenizer import Prompt, fill
 from cooper_jax.parallel import Placement
 from cooper_jax.records import Attempt, Problem
 from cooper_jax.roles.engine import engine_of
@@ -45,7 +44,7 @@ class GenRM(Policy):
     verification: Verification
 
     @classmethod
-    def load(
+    def load(  # type: ignore[override]
         cls,
         source: str | os.PathLike[str],
         placement: Placement | None = None,
@@ -94,11 +93,8 @@ class GenRM(Policy):
         ]
 
     def _request(self, attempt: Attempt) -> np.ndarray:
-        completion, limit = attempt.completion.strip(), self.verification.max_tokens
-        if len(completion.encode()) > limit and len(tokens := self.tokenizer.encode([completion])[0]) > limit:
-            (completion,) = self.tokenizer.decode([tokens[-limit:]])
-        parts = {"{question}": attempt.question, "{completion}": completion}
-        text = re.sub(r"\{question\}|\{completion\}", lambda name: parts[name[0]], self.verification.request)
+        completion = self.tokenizer.tail(attempt.completion.strip(), self.verification.max_tokens)
+        text = fill(self.verification.request, question=attempt.question, completion=completion)
         return self.tokenizer.prompt_ids(Problem(text, ""))
 
     def _reply(self, request: np.ndarray, rationale: str, verdict: str, with_rationale: bool) -> Example:

@@ -42,7 +42,7 @@ class Meter:
         self.seconds, self.counts = {}, Counter()
 
     def report(self, step_s: float, placement: Placement) -> Metrics:
-        """All under time/, which marks the metrics that depend on the machine."""
+        """time/ marks the metrics that depend on the machine."""
         figures = {f"{name}_s": seconds for name, seconds in self.seconds.items()}
         figures |= {"step_s": step_s, "host_s": step_s - sum(self.seconds.values())}
         if sampling_s := self.seconds.get("policy_sample"):
@@ -50,7 +50,7 @@ class Meter:
         figures["tokens_per_s"] = self.counts["trained"] / step_s
         figures["padding_share"] = self.counts["padding"] / max(self.counts["places"], 1)
         figures["mfu"] = self.counts["flops"] / (step_s * peak_rate(placement))
-        return {f"time/{name}": value for name, value in figures.items()}
+        return {f"time/{name}": value for name, value in figures.items()} | {"tokens/sampled": self.counts["sampled"]}
 
 
 def forward_flops(network: Network, sequences: Iterable[tuple[np.ndarray, int]]) -> int:

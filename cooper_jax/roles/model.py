@@ -72,9 +72,13 @@ class Model:
         """The frozen base of a model that is trained with LoRA. It takes no memory."""
         return self._frozen(self.network.rebuilt(self.weights, self.network.placement, Lora()))
 
-    def reset(self, snapshot: "Model") -> None:
-        """Go back to a snapshot's weights, with a fresh optimiser."""
-        self.network = self.engine.copy(snapshot.network, dict.fromkeys(self._trained, jnp.float32))
+    def reset(self, other: "Model") -> None:
+        """Take the weights of a snapshot, or of the model that this is a snapshot of, and a fresh optimiser."""
+        weights = self.weights
+        self.network = self.engine.copy(other.network, {n: weights[n].dtype for n in self._trained + other._trained})
+        self.restart_optimizer()
+
+    def restart_optimizer(self) -> None:
         self.learner = self.learner and Learner(self.network, self.learner.optimizer)
 
     @property

@@ -77,6 +77,10 @@ class Origin:
         """The class that reads it as it was trained, or what it is if it is no verifier."""
         return self.settings.get("kind") or ("VerifyRM" if self.heads.scalar else "language model with no reward head")
 
+    @property
+    def can_write(self) -> bool:
+        return self.heads.vocabulary
+
     def may_be(self, kind: str) -> bool:
         return self.kind == kind
 

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -42,16 +42,27 @@ class Policy(Model):
         *,
         optimizer: Optimizer | None = None,
         prompt: Prompt | None = None,
-    ) -> "Policy":
+        role: str = "policy",
+    ) -> Self:
         """From a hub name, a Hugging Face folder or a run folder. `prompt` defaults to the one it was trained with."""
-        origin = engine_of(placement).open(source, ["policy"])
-        require(origin.heads.vocabulary, f"{source} is a reward model, and cannot write text. Name a language model.")
-        policy = cls(origin, Heads(), placement, optimizer)
-        saved = Prompt(**origin.settings.get("prompt", {}))
+        policy = cls._open(source, placement, optimizer, [role])
+        saved = Prompt(**policy.origin.settings.get("prompt", {}))
         policy.prompt = prompt or saved
-        if "prompt" in origin.settings and saved.messages("") != policy.prompt.messages(""):
+        if "prompt" in policy.origin.settings and saved.messages("") != policy.prompt.messages(""):
             log.warning("%s was trained with another prompt, which its cooper.json shows. Using this run's.", source)
         return policy
+
+    @classmethod
+    def _open(
+        cls,
+        source: str | os.PathLike[str],
+        placement: Placement | None,
+        optimizer: Optimizer | None,
+        roles: Sequence[str],
+    ) -> Self:
+        origin = engine_of(placement).open(source, roles)
+        require(origin.can_write, f"{source} is a reward model, and cannot write text. Name a language model.")
+        return cls(origin, Heads(), placement, optimizer)
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -80,6 +91,20 @@ class Policy(Model):
         """An example that teaches this completion, and stopping after it."""
         tokens = np.append(self.tokenizer.encode([completion])[0], self.tokenizer.eos_ids[:1]).astype(np.int32)
         return Example(self.tokenizer.prompt_ids(problem, self.prompt), tokens)
+
+    def preferences(self, pairs: Sequence[Sequence[Example]]) -> list[Example]:
+        """For `Preference`, with this model as the reference: one example for each (better, worse) after one prompt."""
+        members = [member for pair in pairs for member in pair]
+        rows = zip(members, self.log_probs(members), strict=True)
+        read = [dataclasses.replace(member, fields={"reference": values}) for member, values in rows]
+        return [dataclasses.replace(better, rival=worse) for better, worse in zip(read[::2], read[1::2], strict=True)]
+
+    def follow_up(self, rollout: Rollout, request: str) -> Problem:
+        """The rollout's problem as a chat that goes on: the rollout is the model's turn, and `request` the user's."""
+        problem, defuse = rollout.problem, self.tokenizer.defuse
+        before = problem.messages or self.prompt.messages(defuse(problem.question))
+        turns = {"role": "assistant", "content": defuse(rollout.text)}, {"role": "user", "content": request}
+        return dataclasses.replace(problem, messages=(*before, *turns))
 
     def reply(self, requests: Sequence[str], *, temperature: float, max_new_tokens: int, seed: int) -> list[str | None]:
         """Answer requests in plain words, without the task's prompt."""

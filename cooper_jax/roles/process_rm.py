@@ -95,6 +95,11 @@ class ProcessRM(Model):
                 examples.append(Example(example.prefix, example.tokens[used], fields))
         return examples
 
+    def pairs(self, pairs: Sequence[tuple[Attempt, Attempt]], weight: float = 1.0) -> list[Example]:
+        """For `RewardLoss`: one example for each (better, worse) at one question, unless either is too long."""
+        encoded = [[self._encode(attempt)[0] for attempt in pair] for pair in pairs]
+        return [Example(a.prefix, a.tokens, {"weight": weight}, b) for a, b in encoded if a.size and b.size]
+
     def _encode(self, attempt: Attempt) -> tuple[Example, np.ndarray]:
         """The steps that fit, and where each ends. Each is tokenised alone, so that no token spans two."""
         prompt, separator = self.tokenizer.prompt_ids(Problem(attempt.question, "")), self.steps.separator

@@ -9,7 +9,7 @@ import numpy as np
 
 from cooper_jax.errors import require
 from cooper_jax.records import Metrics, Problem, Rollout
-from cooper_jax.roles import Model, Policy
+from cooper_jax.roles import Model, Policy, Review, Reviewer
 from cooper_jax.roles.critic import Critic, ValueModel
 from cooper_jax.runs.settings import Setup, prefixed
 from cooper_jax.sampling import Sampling
@@ -46,15 +46,23 @@ class PolicyGradient:
             self.sampling.temperature > 0, "Sampling.temperature must be above 0 for RL, or a group's samples agree."
         )
 
+    def require_plain(self, owner: str) -> None:
+        """For a recipe that makes its own advantages, and so would ignore these settings."""
+        require(
+            self.advantage.estimator != "gae" and not self.objective.kl_in_reward and not self.overlong_tokens,
+            f"{owner} cannot use a critic, Objective.kl_in_reward or PolicyGradient.overlong_tokens.",
+        )
+
 
 class Actor:
-    def __init__(self, config: PolicyGradient, setup: Setup) -> None:
+    def __init__(self, config: PolicyGradient, setup: Setup, policy: Policy | None = None, name: str = "policy") -> None:
+        """It trains `policy`, or else `Run.model`. `name` is the group of its metrics."""
         run = setup.run
         require(
             config.updates_per_step <= run.batch_size, "PolicyGradient.updates_per_step must not exceed Run.batch_size."
         )
-        self.config = config
-        self.policy = Policy.load(run.model, setup.placement, optimizer=config.optimizer, prompt=run.prompt)
+        self.config, self.name = config, name
+        self.policy = policy or Policy.load(run.model, setup.placement, optimizer=config.optimizer, prompt=run.prompt)
         check_room(self.policy.network, config.sampling)
         self.reference: Policy | None = None
         if config.objective.kl:  # A resumed run starts from the base weights too, so this needs no checkpoint.
@@ -97,11 +105,14 @@ class Actor:
             advantages = list(group_advantages(np.array([row[-1] for row in paid]), groups, config.advantage))
         return self.update(rollouts, advantages) | metrics
 
-    def update(self, rollouts: Sequence[Rollout], advantages: Sequence[float | np.ndarray]) -> Metrics:
-        """An advantage is one number for a rollout, or one for each of its tokens."""
+    def update(
+        self, rollouts: Sequence[Rollout], advantages: Sequence[Any] | np.ndarray, kl_weights: np.ndarray | None = None
+    ) -> Metrics:
+        """An advantage is one number for a rollout, or one for each of its tokens. A KL weight scales `Objective.kl`."""
         config, temperature = self.config, self.config.sampling.temperature
         reference = None if config.objective.kl_in_reward else self.reference
-        parts = self._deal(rollouts, {"advantage": advantages}, sampled=[rollout.log_probs for rollout in rollouts])
+        fields = {"advantage": advantages} | ({} if kl_weights is None else {"kl_weight": kl_weights})
+        parts = self._deal(rollouts, fields, sampled=[rollout.log_probs for rollout in rollouts])
         if reference is None:
             parts = [_without_idle(part, config.objective.reduction == "token") for part in parts]
         if reference:
@@ -109,7 +120,7 @@ class Actor:
         if len(parts) > 1:
             parts = [_with_field(part, "old", self.policy.log_probs(_plain(part), temperature)) for part in parts]
         loss = PolicyLoss(config.objective, temperature, config.sampling.max_new_tokens)
-        return prefixed("policy", {"kl": 0.0} | _update_on_each(self.policy, loss, parts))
+        return prefixed(self.name, {"kl": 0.0} | _update_on_each(self.policy, loss, parts))
 
     def _charge_kl(self, rollouts: Sequence[Rollout], paid: Sequence[np.ndarray]) -> Metrics:
         """Take the k1 estimate out of `paid`: from each token for a critic, and otherwise from the whole rollout."""
@@ -122,7 +133,7 @@ class Actor:
                 row -= self.config.objective.kl * estimate
             else:
                 row[-1] -= self.config.objective.kl * estimate.sum()
-        return {"policy/kl": float(np.concatenate(estimates).mean())}
+        return {f"{self.name}/kl": float(np.concatenate(estimates).mean())}
 
     def _consult_critic(
         self, critic: ValueModel, rollouts: Sequence[Rollout], paid: Sequence[np.ndarray]
@@ -135,7 +146,7 @@ class Actor:
         return whiten(advantages), _update_on_each(critic, ValueLoss(self.config.critic.clip), parts)
 
     def _deal(
-        self, rollouts: Sequence[Rollout], fields: Mapping[str, Sequence[Any]], **same_if_repeated: Sequence[Any]
+        self, rollouts: Sequence[Rollout], fields: Mapping[str, Any], **same_if_repeated: Sequence[Any]
     ) -> list[list[Example]]:
         """Each update's examples. Groups are dealt out in turn, and a repeat is computed once and counted twice."""
         count = self.config.updates_per_step
@@ -152,6 +163,13 @@ class Actor:
                 distinct = _with_field(distinct, name, by_copy.values())
             parts.append(_with_field(distinct, "mask", map(float, Counter(copy_of).values())))
         return parts
+
+
+def reviewing_actor(config: PolicyGradient, review: Review, setup: Setup) -> tuple[Reviewer, Actor]:
+    """A verifier that writes its verdicts, from `Run.reward_model` or else `Run.model`, and the actor that trains it."""
+    source, limit = setup.run.reward_model or setup.run.model, config.sampling.max_new_tokens
+    model = Reviewer.load(source, setup.placement, optimizer=config.optimizer, review=review, max_new_tokens=limit)
+    return model, Actor(config, setup, model, "rm")
 
 
 def _examples(rollouts: Sequence[Rollout]) -> list[Example]:

@@ -158,7 +158,7 @@ def summarise(files: Sequence[Grades], baseline: Sequence[Grades] = ()) -> dict[
         **{name: float(np.mean([getattr(file, name) for file in files])) for name in SHARES},
     }
     if files[0].scores is not None:
-        figures["best_of_k"] = by_k(lambda file, k: best_of_k(file.right, file.scores, k))
+        figures["best_of_k"] = by_k(lambda file, k: best_of_k(file.right, file.scores, k).mean())
         figures["weighted_vote"] = float(np.mean([file.weighted_vote for file in files]))
     if files[0].sound is not None:
         figures["cot_pass_at_k"] = by_k(lambda file, k: pass_at_k(file.sound == 1, k))

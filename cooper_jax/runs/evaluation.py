@@ -9,7 +9,7 @@ import numpy as np
 
 from cooper_jax.errors import RunError, require
 from cooper_jax.parallel import Placement
-from cooper_jax.records import Metrics, Problem
+from cooper_jax.records import Attempt, Metrics, Problem
 from cooper_jax.roles import Policy
 from cooper_jax.rules import RulePool
 from cooper_jax.runs.benchmark import accuracy_interval, mark, paired_interval, sample_attempts
@@ -49,16 +49,9 @@ class Evaluator:
         self, policy: Policy, training: Sampling, reward: Scorer | None = None, verifier: Scorer | None = None
     ) -> Metrics:
         """Accuracy; and on the same samples, the mean of `reward` and the balanced accuracy of `verifier`, or of it."""
-        config = self.config
-        limit = config.max_new_tokens or training.max_new_tokens
-        sampling = Sampling(config.temperature, top_p=config.top_p, max_new_tokens=limit, stop=training.stop)
-        attempts = sample_attempts(policy, self.problems, config.samples, sampling, config.seed)
-        right = mark(self.checker.score(attempts), config.samples)
-        metrics = dict(zip(("eval/score", "eval/score_low", "eval/score_high"), accuracy_interval(right), strict=True))
-        if "first" in self.state:
-            gain = paired_interval(right.mean(axis=1), self.state["first"])
-            metrics |= dict(zip(("eval/gain", "eval/gain_low", "eval/gain_high"), gain, strict=True))
-        self.state.setdefault("first", right.mean(axis=1).tolist())
+        config, attempts = self.config, self.sample(policy, training)
+        right = self.mark(attempts)
+        metrics = self.summarise(right)
         if reward is not None:
             scores = reward.score(attempts)
             verdicts = scores if verifier is None or verifier is reward else verifier.score(attempts)
@@ -68,4 +61,24 @@ class Evaluator:
                 with contextlib.suppress(RunError):  # A reward that fails on every probe may still score real text.
                     report = probe(reward, self.problems[: config.probes])
                     metrics["eval/probe_false_accepts"] = report["false_accept_rate"]
+        return metrics
+
+    def sampling(self, training: Sampling) -> Sampling:
+        config, limit = self.config, self.config.max_new_tokens or training.max_new_tokens
+        return Sampling(config.temperature, top_p=config.top_p, max_new_tokens=limit, stop=training.stop)
+
+    def sample(self, policy: Policy, training: Sampling) -> list[Attempt]:
+        return sample_attempts(policy, self.problems, self.config.samples, self.sampling(training), self.config.seed)
+
+    def mark(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        """[problems, samples]: which are right."""
+        return mark(self.checker.score(attempts), self.config.samples)
+
+    def summarise(self, right: np.ndarray) -> Metrics:
+        """eval/score, and the gain since the first evaluation, each with its interval."""
+        metrics = dict(zip(("eval/score", "eval/score_low", "eval/score_high"), accuracy_interval(right), strict=True))
+        if "first" in self.state:
+            gain = paired_interval(right.mean(axis=1), self.state["first"])
+            metrics |= dict(zip(("eval/gain", "eval/gain_low", "eval/gain_high"), gain, strict=True))
+        self.state.setdefault("first", right.mean(axis=1).tolist())
         return metrics

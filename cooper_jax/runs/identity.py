@@ -24,7 +24,7 @@ FREE = {"steps", "target_score", "eval_every", "checkpoint_every", "keep_checkpo
 FREE |= {"trackers", "profile"}
 # How an assistant is reached may change too, so that a run can go on after its server has moved.
 FREE_ELSEWHERE = ("Negatives.source", "Negatives.patience")
-FINGERPRINTED = {"model", "reward_model", "data", "eval_data", "columns"}
+FINGERPRINTED = {"model", "reward_model", "data", "reward_data", "eval_data", "columns"}
 
 
 def bindings(settings: Any, scope: str = "") -> Iterator[tuple[str, Any]]:
@@ -104,6 +104,7 @@ def describe(setup: Setup, recipe: Recipe) -> dict[str, Any]:
         "fingerprints": {
             "data": fingerprint(setup.records),
             "held-out data": fingerprint(setup.held_out),
+            "reward data": fingerprint(setup.reward_records),
             **{f"{name} base weights": model.fingerprint() for name, model in recipe.models.items()},
         },
         "settings": deciding_settings(setup.run) | {"Hardware.dtype": setup.placement.dtype.name},

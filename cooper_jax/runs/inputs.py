@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from cooper_jax.data import overlap, read_attempts, read_problems, split_by_question
+from cooper_jax.data import overlap, read_attempts, read_problems, split_by_question, without_questions
 from cooper_jax.errors import require
 from cooper_jax.nn.tokenizer import Prompt, Tokenizer
-from cooper_jax.records import Problem
+from cooper_jax.records import Attempt, Problem
 from cooper_jax.rules import RulePool
 from cooper_jax.runs.settings import Run
 
@@ -24,10 +24,7 @@ def load_data(run: Run, tokenizer: Tokenizer) -> tuple[list[Any], list[Any]]:
     def read(source: str) -> list[Any]:
         if run.recipe.reads == "problems":
             return _within_length(read_problems(source, run.columns), source, tokenizer, run.prompt)
-        attempts = read_attempts(source, run.columns)
-        unlabelled = sum(attempt.label is None and not attempt.step_labels for attempt in attempts)
-        require(not unlabelled, f"{unlabelled} rows of {source} have no label. Label them with `cooper label`.")
-        return attempts
+        return _labelled(read_attempts(source, run.columns), source)
 
     records = read(run.data)
     if not run.held_out:
@@ -49,6 +46,19 @@ def load_data(run: Run, tokenizer: Tokenizer) -> tuple[list[Any], list[Any]]:
     if shared := overlap(records, held_out):
         log.warning("%d evaluation questions are also in the training data, which flatters eval/score.", shared)
     return records, held_out
+
+
+def load_reward_data(run: Run, held_out: Sequence[Any]) -> list[Attempt]:
+    """Without the held-out questions."""
+    if not run.reward_data:
+        return []
+    return without_questions(_labelled(read_attempts(run.reward_data), run.reward_data), held_out)
+
+
+def _labelled(attempts: list[Attempt], source: str) -> list[Attempt]:
+    unlabelled = sum(attempt.label is None and not attempt.step_labels for attempt in attempts)
+    require(not unlabelled, f"{unlabelled} rows of {source} have no label. Label them with `cooper label`.")
+    return attempts
 
 
 def check_references(records: Sequence[Any], rule: RulePool) -> None:

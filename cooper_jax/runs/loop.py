@@ -22,7 +22,7 @@ from cooper_jax.roles.engine import Engine, engine_of
 from cooper_jax.roles.origin import ANY_ROLE, Origin
 from cooper_jax.runs import identity, progress
 from cooper_jax.runs.evaluation import Evaluator
-from cooper_jax.runs.inputs import check_references, load_data
+from cooper_jax.runs.inputs import check_references, load_data, load_reward_data
 from cooper_jax.runs.journal import Journal
 from cooper_jax.runs.memory import explaining_exhaustion
 from cooper_jax.runs.monitor import Watcher
@@ -59,13 +59,14 @@ def train(run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str] =
     origin = hosts.together(lambda: Origin(run.model, ANY_ROLE))
     placement = dataclasses.replace(run.hardware.place(policy=origin.architecture), engine=Engine())
     records, held_out = hosts.together(lambda: load_data(run, origin.tokenizer))
+    reward_records = hosts.together(lambda: load_reward_data(run, held_out))
     with contextlib.ExitStack() as stack, explaining_exhaustion(run, placement):
         hosts.on_first(lambda: stack.enter_context(folder.locked()))
         rule = stack.enter_context(DividedRule(run.rule))
         check_references(records, rule)
         evaluator = Evaluator(run.evaluation, held_out, rule, placement)
         batches = Batches(records, run.batch_size, run.seed)
-        setup = Setup(run, placement, rule, records, held_out, batches, evaluator, Watcher(run.monitor))
+        setup = Setup(run, placement, rule, records, held_out, batches, evaluator, Watcher(run.monitor), reward_records)
         recipe = run.recipe.start(setup)
         done = _open(folder, setup, recipe, batches)
         hosts.on_first(lambda: folder.write("config.gin", config_text))
@@ -164,6 +165,7 @@ def _run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches
 def _timed_step(step: int, setup: Setup, recipe: Recipe, batches: Batches) -> Metrics:
     meter, started = engine_of(setup.placement).meter, time.perf_counter()
     meter.clear()
+    setup.schedule.step = step
     metrics = recipe.step(next(batches), derive_seed(setup.run.seed, step))
     return {"step": step, **metrics, **meter.report(time.perf_counter() - started, setup.placement)}
 

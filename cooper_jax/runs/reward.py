@@ -7,13 +7,14 @@ from concurrent.futures import Future
 import numpy as np
 
 from cooper_jax.errors import require
-from cooper_jax.records import Attempt, Verdict
-from cooper_jax.roles import GenRM, Model, ProcessRM, VerifyRM, load_verifier
+from cooper_jax.records import Attempt, Metrics, Rollout, Verdict
+from cooper_jax.roles import Model, TrainedVerifier, VerifyRM, load_verifier
 from cooper_jax.rules import Judgement
 from cooper_jax.runs.settings import Setup
 from cooper_jax.scoring.address import without_secrets
+from cooper_jax.scoring.quality import thresholded
 from cooper_jax.scoring.scorers import RuleScorer, Scorer, rule_scores
-from cooper_jax.scoring.specs import load_reward
+from cooper_jax.scoring.specs import load_reward, load_scorer
 from cooper_jax.training.learner import Optimizer
 
 REWARD_MODEL = "reward_model"
@@ -25,6 +26,20 @@ def scores_beside_rule(scorer: Scorer, attempts: Sequence[Attempt], judgements: 
     """Only a scorer that is the rule itself waits for `judgements`, and it does not check them again."""
     scores = rule_scores(judgements.result()) if isinstance(scorer, RuleScorer) else scorer.score(attempts)
     return np.asarray(scores, np.float64)
+
+
+class Success:
+    """The scorer that says whether an answer is right, for recipes whose verifier learns from that."""
+
+    def __init__(self, spec: str, setup: Setup) -> None:
+        self.setup, self.scorer = setup, load_scorer(spec, setup.rule, setup.placement)
+
+    def observe(self, rollouts: Sequence[Rollout], separator: str = "\n") -> tuple[np.ndarray, Metrics]:
+        """The scores, and what the monitor makes of them."""
+        attempts = [rollout.attempt for rollout in rollouts]
+        judgements = self.setup.rule.submit(attempts)
+        scores = scores_beside_rule(self.scorer, attempts, judgements)
+        return scores, self.setup.watcher.observe(rollouts, scores, judgements.result(), separator)
 
 
 class Reward:
@@ -41,7 +56,7 @@ class Reward:
             "threshold to None; Advantage.std_floor = 0.3 is the gentler guard against noisy scores.",
         )
         self.threshold = threshold
-        self.model: VerifyRM | ProcessRM | GenRM | None = None
+        self.model: TrainedVerifier | None = None
         if optimizer or any(term.rpartition(":")[2] == REWARD_MODEL for term in terms):
             require(
                 setup.run.reward_model,
@@ -65,7 +80,7 @@ class Reward:
 
     def paid(self, scores: np.ndarray, judgements: Future[list[Judgement]], veto: bool) -> np.ndarray:
         """After the threshold. With `veto`, a rollout that the rule calls `incorrect` gets no more than 0."""
-        paid = scores if self.threshold is None else np.where(np.isfinite(scores), scores > self.threshold, np.nan)
+        paid = scores if self.threshold is None else thresholded(scores, self.threshold)
         if not veto:
             return paid
         refuted = [judgement.verdict is Verdict.INCORRECT for judgement in judgements.result()]

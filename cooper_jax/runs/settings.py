@@ -9,11 +9,12 @@ from cooper_jax.data import Columns
 from cooper_jax.errors import require
 from cooper_jax.nn.tokenizer import Prompt
 from cooper_jax.parallel import Hardware, Placement
-from cooper_jax.records import Metrics
+from cooper_jax.records import Attempt, Metrics
 from cooper_jax.roles import Model
 from cooper_jax.rules import Rule, RulePool
 from cooper_jax.runs.evaluation import Evaluation, Evaluator
 from cooper_jax.runs.monitor import Monitor, Watcher
+from cooper_jax.runs.schedule import Schedule
 from cooper_jax.runs.trackers import TrackerName
 
 
@@ -43,6 +44,7 @@ class Run:
     model: str = ""  # The policy; for a recipe that trains only a verifier, the model that it starts from.
     reward_model: str = ""
     data: str = ""
+    reward_data: str = ""  # Labelled completions, for a recipe that trains its reward model on fixed data too.
     eval_data: str = ""  # Empty holds questions out of `data`.
     held_out: int = 64  # The number of questions to evaluate on. 0 turns evaluation off.
     steps: int = 100
@@ -80,6 +82,12 @@ class Setup:
     batches: Iterator[Sequence[Any]]  # The loop takes each step's from here. A recipe that needs more may too.
     evaluator: Evaluator
     watcher: Watcher
+    reward_records: Sequence[Attempt] = ()
+    schedule: Schedule = field(default_factory=Schedule)
+
+    def require_solutions(self) -> None:
+        missing, data = sum(not problem.solution for problem in self.records), self.run.data
+        require(not missing, f"{missing} rows of {data} have no worked solution. Name one with Columns.solution.")
 
 
 def derive_seed(seed: int, *purpose: object) -> int:

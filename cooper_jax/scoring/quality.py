@@ -1,14 +1,16 @@
 """How well scores agree with labels."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cooper_jax.records import Attempt, Metrics
-from cooper_jax.scoring.scorers import StepScorer
+from cooper_jax.scoring.scorers import Scorer, StepScorer
 
 CALIBRATION_BINS = 10
+THRESHOLD_ROWS = 256
 
 
 def quality(scores: ArrayLike, labels: ArrayLike, threshold: float = 0.5) -> dict[str, float]:
@@ -36,6 +38,31 @@ def quality(scores: ArrayLike, labels: ArrayLike, threshold: float = 0.5) -> dic
         "ece": _ratio(np.abs(gaps).sum(), len(right)),
         "brier": _ratio(np.square(probabilities - right).sum(), len(right)),
     }
+
+
+def best_threshold(scorer: Scorer, attempts: Sequence[Attempt]) -> float:
+    """The one with the best balanced accuracy on an even sample of these. A loss on pairs alone fixes no threshold."""
+    labelled = [attempt for attempt in attempts if attempt.label is not None]
+    sample = labelled[:: max(-(-len(labelled) // THRESHOLD_ROWS), 1)]
+    scores, labels = scorer.score(sample), [bool(attempt.label) for attempt in sample]
+    levels = np.unique(scores[np.isfinite(scores)])
+    between = ((levels[1:] + levels[:-1]) / 2).tolist()
+    return max(between, key=lambda level: quality(scores, labels, level)["balanced_accuracy"], default=0.5)
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """1 above the threshold, and otherwise 0."""
+
+    scorer: Scorer
+    threshold: float
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        return thresholded(self.scorer.score(attempts), self.threshold)
+
+
+def thresholded(scores: np.ndarray, threshold: float) -> np.ndarray:
+    return np.where(np.isfinite(scores), scores > threshold, np.nan)
 
 
 def quality_by_group(

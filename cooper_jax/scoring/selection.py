@@ -19,8 +19,8 @@ def pass_at_k(right: np.ndarray, k: int) -> float:
     return float(np.mean([1 - math.comb(samples - int(row.sum()), k) / math.comb(samples, k) for row in right]))
 
 
-def best_of_k(right: np.ndarray, scores: np.ndarray, k: int) -> float:
-    """The unbiased estimate that the best scored of k samples is right (arXiv 2402.06457).
+def best_of_k(right: np.ndarray, scores: np.ndarray, k: int) -> np.ndarray:
+    """For each problem, the unbiased estimate that the best scored of k samples is right (arXiv 2402.06457).
 
     The sample of rank i, from 0, wins C(samples - i - 1, k - 1) of the C(samples, k) choices. A tie is a fair draw,
     and a sample with no score ranks last.
@@ -32,7 +32,7 @@ def best_of_k(right: np.ndarray, scores: np.ndarray, k: int) -> float:
     for marks, row in zip(right, np.where(np.isnan(scores), -np.inf, scores), strict=True):
         _, level, ties = np.unique(-row, return_inverse=True, return_counts=True)
         credits.append(np.repeat(np.bincount(level, marks) / ties, ties) @ wins)
-    return float(np.mean(credits))
+    return np.array(credits)
 
 
 def winners(pools: Sequence[Sequence[int]], weights: np.ndarray | None = None) -> list[Sequence[int]]:

@@ -120,10 +120,28 @@ def token_loss(network: Network, batch: Batch) -> Sums:
 
 
 @dataclass(frozen=True)
+class Preference:
+    """DPO, as a mean over pairs. Fields: "reference", the reference model's log-probs."""
+
+    beta: float = 0.1
+    hinge: bool = False  # max(0, 1 - beta margin), in place of -log sigmoid(beta margin).
+
+    def __post_init__(self) -> None:
+        require(self.beta > 0, "Preference.beta must be positive.")
+
+    def __call__(self, network: Network, batch: Batch) -> Sums:
+        log_ratios = batch.example_sums(batch.log_probs(network, network(batch.layout)) - batch.fields["reference"])
+        margins, has_rival = self.beta * batch.margins(log_ratios), batch.rival >= 0
+        losses = jax.nn.relu(1 - margins) if self.hinge else pairwise_loss(margins)
+        pairs = has_rival.sum().astype(jnp.float32)
+        return Sums(masked_sum(losses, has_rival), pairs, {"margin": masked_sum(margins, has_rival)})
+
+
+@dataclass(frozen=True)
 class RewardLoss:
     """Losses on the scalar head at each example's last token, as a mean over examples; a pair counts once.
 
-    Fields: "label", for the pointwise term.
+    Fields: "label", for the pointwise term, and an optional "weight" of each pair.
     """
 
     pairwise: float = 0.0  # Cooper's contrastive loss between each example and its rival.
@@ -131,8 +149,8 @@ class RewardLoss:
 
     def __call__(self, network: Network, batch: Batch) -> Sums:
         logits, has_rival = network.scalars(network(batch.layout)), batch.rival >= 0
-        margins = logits - jnp.take_along_axis(logits, jnp.maximum(batch.rival, 0), axis=1)
-        loss = self.pairwise * masked_sum(pairwise_loss(margins), has_rival)
+        weights = has_rival * batch.fields.get("weight", 1.0)
+        loss = self.pairwise * masked_sum(pairwise_loss(batch.margins(logits)), weights)
         if self.pointwise:
             loss += self.pointwise * masked_sum(binary_cross_entropy(logits, batch.fields["label"]), batch.is_last)
         return Sums(loss, (batch.is_last.sum() - has_rival.sum()).astype(jnp.float32), {})

@@ -76,6 +76,10 @@ class Batch(NamedTuple):
         """The scalar head just before each token."""
         return jnp.take_along_axis(network.scalars(network(self.layout)), self.previous, axis=1)
 
+    def margins(self, values: Float[Array, "rows length"]) -> Float[Array, "rows length"]:
+        """On the last token of an example with a rival: its value there, less the rival's."""
+        return values - jnp.take_along_axis(values, jnp.maximum(self.rival, 0), axis=1)
+
     def example_sums(self, values: Float[Array, "rows length"]) -> Float[Array, "rows length"]:
         """At each token, the sum over the unmasked tokens of its example."""
 

@@ -150,6 +150,14 @@ def test_the_configs_fit_their_slices(config, tpu):
 
 @needs_libtpu
 @pytest.mark.slow
+@pytest.mark.parametrize("method", ["ppo_clip_delta", "tango", "gar", "apo", "vstar", "spin", "score"])
+def test_the_related_methods_fit_eight_chips(method):
+    result = plan(f"{method}_qwen2.5_1.5b", "v5e-8")
+    assert result["fits"] and {"policy: gradient"} < set(result["programs"])
+
+
+@needs_libtpu
+@pytest.mark.slow
 @pytest.mark.ci
 def test_training_holds_the_splash_kernel_and_decoding_gathers_no_weights():
     texts = output_of(Path(__file__).with_name("compiled_text.py"), "cooper_qwen2.5_1.5b", "v5e-8")

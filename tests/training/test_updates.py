@@ -7,6 +7,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
+from oracle import assert_matches_torch, mean_gradient
 
 from cooper_jax.errors import RunError
 from cooper_jax.nn import network as network_module
@@ -54,20 +55,6 @@ def examples(folder):
                 )
             )
     return made
-
-
-def mean_gradient(model, loss, examples):
-    batches = pack(examples, model.network.placement).batches
-    total, sums = learner.gradients(model.network, tuple(model.weights), loss, batches)
-    return sums.loss / sums.weight, {name: np.asarray(value) / sums.weight for name, value in total.items()}
-
-
-def assert_matches_torch(ours, loss, examples, theirs, their_loss):
-    their_loss.backward()
-    value, gradient = mean_gradient(ours, loss, examples)
-    assert value == pytest.approx(their_loss.item(), rel=1e-4)
-    expected = {name: weight.grad for name, weight in theirs.named_parameters()}
-    oracle.assert_same_arrays(gradient, specs_of(ours.network), expected, rtol=1e-3, atol=2e-5)
 
 
 def torch_grpo(model, examples):

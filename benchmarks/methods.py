@@ -1,0 +1,89 @@
+"""Compare methods on the tiny task of several steps, over several seeds.
+
+    python benchmarks/methods.py OUT verifiers shaping
+    python benchmarks/methods.py OUT family objectives controls
+
+Runs that OUT already holds are not repeated. Sampled tokens are those of training, by every model of the run.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from cooper_jax.side_by_side import Job, train_side_by_side
+from cooper_jax.storage.folder import RunFolder
+
+CHAINS = 'include "configs/parts/tiny_chains.gin"'
+LIKE_THE_OTHERS = CHAINS, "Run.steps = 45", "Run.eval_every = 0", "Sampling.max_new_tokens = 48"
+LIKE_THE_OTHERS += "PolicyGradient.group_size = 5", "policy/Optimizer.learning_rate = 3e-4"
+GRPO = "grpo_tiny", *LIKE_THE_OTHERS, 'Grpo.reward = "python:cooper_jax.data.generated:is_right"'
+SHAPINGS = "raw", "clip", "delta", "clip-delta"
+
+STUDIES = {
+    "verifiers": {name: (f"{name}_tiny",) for name in ("prm", "orm", "shepherd", "genrm")},
+    "shaping": {
+        "success_only": ("ppo_clip_delta_tiny", "Dense.step_weight = 0"),
+        **{shaping: ("ppo_clip_delta_tiny", f'Dense.shaping = "{shaping}"') for shaping in SHAPINGS},
+    },
+    "family": {
+        "grpo": GRPO,
+        "cooper": ("cooper_tiny", *LIKE_THE_OTHERS, 'Run.reward_model = "trained:verifyrm_chains_tiny"'),
+        "tango": ("tango_tiny",),
+        "tango_without": ("tango_tiny", "Tango.alpha = 0"),
+        "gar": ("gar_tiny",),
+        "gar_without": ("gar_tiny", "Gar.slice_weight = 0"),
+        "apo": ("apo_tiny",),
+        "apo_without": ("apo_tiny", "Apo.best_of = 1"),
+        "vstar": ("vstar_tiny",),
+        "vstar_without": ("vstar_tiny", "VStar.best_of = 1"),
+        "spin": ("spin_tiny",),
+        "spin_without": ("spin_tiny", "Run.recipe = @Sft"),
+        "score": ("score_tiny",),
+        "score_without": ("score_tiny", "Score.bonus = 0"),
+    },
+    "objectives": {
+        f"objective_{name}": (*GRPO, f'include "objectives/{name}.gin"', "Critic.learning_rate = 2e-3")
+        for name in ("grpo", "dr_grpo", "dapo", "gspo", "rloo", "ppo")
+    },
+    "controls": {name: (*GRPO, f'Grpo.reward = "{name}"') for name in ("random", "format", "majority")},
+}
+
+
+def figures(run: Path) -> list[float]:
+    """The first and last eval/score, the last eval/verifier, steps in the last ten batches, and sampled tokens."""
+    rows = RunFolder(run).metrics()
+    steps = [row["steps/mean"] for row in rows if "steps/mean" in row][-10:] or [np.nan]
+    scores = rows[0]["eval/initial_score"], rows[-1]["eval/score"], rows[-1].get("eval/verifier", np.nan)
+    return [*scores, float(np.mean(steps)), sum(row["tokens/sampled"] for row in rows)]
+
+
+def by_seed(values: np.ndarray, digits: int) -> str:
+    return "" if np.isnan(values).all() else ", ".join(f"{value:.{digits}f}" for value in values)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("studies", nargs="+", choices=STUDIES)
+    parser.add_argument("--seeds", type=int, default=3)
+    args = parser.parse_args()
+    arms = {name: arm for study in args.studies for name, arm in STUDIES[study].items()}
+    runs = {name: [args.out / f"{name}-{seed}" for seed in range(args.seeds)] for name in arms}
+    train_side_by_side(
+        [
+            Job(runs[name][seed], config, [*bindings, f"Run.seed = {seed}"])
+            for seed in range(args.seeds)
+            for name, (config, *bindings) in arms.items()
+        ]
+    )
+
+    print("| Arm | At first | At the end, by seed | Mean | Verifier | Steps | Sampled tokens |\n" + "|---" * 7 + "|")
+    for name, folders in runs.items():
+        first, last, verifier, steps, tokens = np.array(list(map(figures, folders))).T
+        cells = f"{first.mean():.3f}", by_seed(last, 3), f"{last.mean():.3f}", by_seed(verifier, 2), by_seed(steps, 1)
+        print(f"| `{name}` | {' | '.join(cells)} | {tokens.mean() / 1000:,.0f}k |")
+
+
+if __name__ == "__main__":
+    main()
