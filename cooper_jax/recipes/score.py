@@ -22,7 +22,9 @@ class Score:
     reads: ClassVar[Literal["problems", "attempts"]] = "problems"
 
     success: str = "rule"  # Any scorer.
-    request: str = "Look over your solution, which may or may not hold a mistake. Then write your final solution in full."
+    request: str = (
+        "Look over your solution, which may or may not hold a mistake. Then write your final solution in full."
+    )
     first_stage_steps: int = 100  # In these only second attempts are paid, and first ones are held near the start.
     first_stage_kl: float = 0.1  # On first attempts, on top of Objective.kl.
     bonus: float = 10.0  # After that, for the progress from the first attempt to the second.
@@ -92,5 +94,7 @@ class ScoreRecipe:
         evaluator = self.setup.evaluator
         sampling, seed = evaluator.sampling(self.config.policy.sampling), evaluator.config.seed
         firsts = self.actor.policy.sample(evaluator.problems, evaluator.config.samples, sampling, seed)
-        first, second = (evaluator.mark([r.attempt for r in row]) for row in (firsts, self.revise(firsts, sampling, seed)))
+        first, second = (
+            evaluator.mark([r.attempt for r in row]) for row in (firsts, self.revise(firsts, sampling, seed))
+        )
         return evaluator.summarise(second) | prefixed("eval", revision_figures(first, second))

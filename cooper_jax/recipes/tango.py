@@ -51,7 +51,7 @@ class Tango:
 
 
 def step_advantages(verdicts: Sequence[Sequence[bool]], groups: Sequence[int]) -> list[np.ndarray]:
-    """Each of K steps earns 1/K or -1/K. These are z-scored over all the group's steps, then summed from each step on."""
+    """Each of K steps earns 1/K or -1/K, z-scored over all the group's steps, then summed from each step on."""
     rewards = [np.where(row, 1.0, -1.0) / max(len(row), 1) for row in verdicts]
     for group in set(groups):
         rows = np.flatnonzero(np.equal(groups, group)).tolist()

@@ -55,7 +55,9 @@ class PolicyGradient:
 
 
 class Actor:
-    def __init__(self, config: PolicyGradient, setup: Setup, policy: Policy | None = None, name: str = "policy") -> None:
+    def __init__(
+        self, config: PolicyGradient, setup: Setup, policy: Policy | None = None, name: str = "policy"
+    ) -> None:
         """It trains `policy`, or else `Run.model`. `name` is the group of its metrics."""
         run = setup.run
         require(
@@ -108,7 +110,7 @@ class Actor:
     def update(
         self, rollouts: Sequence[Rollout], advantages: Sequence[Any] | np.ndarray, kl_weights: np.ndarray | None = None
     ) -> Metrics:
-        """An advantage is one number for a rollout, or one for each of its tokens. A KL weight scales `Objective.kl`."""
+        """An advantage is one number for a rollout, or one for each token. A KL weight scales `Objective.kl`."""
         config, temperature = self.config, self.config.sampling.temperature
         reference = None if config.objective.kl_in_reward else self.reference
         fields = {"advantage": advantages} | ({} if kl_weights is None else {"kl_weight": kl_weights})
@@ -166,7 +168,7 @@ class Actor:
 
 
 def reviewing_actor(config: PolicyGradient, review: Review, setup: Setup) -> tuple[Reviewer, Actor]:
-    """A verifier that writes its verdicts, from `Run.reward_model` or else `Run.model`, and the actor that trains it."""
+    """A verifier that writes its verdicts, from `Run.reward_model` or else `Run.model`, and its actor."""
     source, limit = setup.run.reward_model or setup.run.model, config.sampling.max_new_tokens
     model = Reviewer.load(source, setup.placement, optimizer=config.optimizer, review=review, max_new_tokens=limit)
     return model, Actor(config, setup, model, "rm")

@@ -85,7 +85,11 @@ def straight(tmp_path_factory, make_run):
 def comparable(metrics):
     """A run that stops is evaluated there too."""
     return [
-        {name: value for name, value in row.items() if name[:5] != "time/" and (row is metrics[-1] or name[:4] != "eval")}
+        {
+            name: value
+            for name, value in row.items()
+            if name[:5] != "time/" and (row is metrics[-1] or name[:4] != "eval")
+        }
         for row in metrics
     ]
 

@@ -102,7 +102,9 @@ def test_math_shepherd_labels_a_step_by_its_completions(play):
     assert [shepherd.step_label(np.array([1.0, 0, 1, 0, np.nan]), soft) for soft in (False, True)] == [1, 0.5]
 
     def script(prompt, number):
-        return {"1+1\n": (RIGHT, WRONG), "1+1\na\n": ("#### 3",) * 2, "1+1\nb\n": ("#### 2", "#### 4")}[prompt][number % 2]
+        return {"1+1\n": (RIGHT, WRONG), "1+1\na\n": ("#### 3",) * 2, "1+1\nb\n": ("#### 2", "#### 4")}[prompt][
+            number % 2
+        ]
 
     (update,), _ = play("shepherd_tiny", script, Shepherd_success="rule", Shepherd_soft=True)
     assert [fields["label"][fields["mask"]].tolist() for _, fields, _ in update] == [[0, 1], [0.5, 0]]
@@ -117,7 +119,9 @@ def test_genrm_weighs_right_solutions_against_verdicts(play, tmp_path):
 
 
 def test_tangos_formulas():
-    np.testing.assert_allclose(tango.step_advantages([[True, True], [True, False]], [0, 0]), [[1, 0.5], [-1, -1.5]], 1e-4)
+    np.testing.assert_allclose(
+        tango.step_advantages([[True, True], [True, False]], [0, 0]), [[1, 0.5], [-1, -1.5]], 1e-4
+    )
     weights = tango.class_weights(np.arange(100) < 20, [80, 20])
     assert (weights[0], weights[-1]) == pytest.approx((1.6667, 0.8333), abs=1e-4)
     assert [tango.Tango(alpha_steps=10).alpha_at(n) for n in (0, 5, 10, 99)] == pytest.approx([0.1, 0.01, 1e-3, 1e-3])

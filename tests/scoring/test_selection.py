@@ -43,7 +43,9 @@ def test_best_of_k_is_the_mean_over_every_choice_of_k(samples, data):
 def test_the_best_sample_and_the_weighted_vote_can_differ(rule):
     figures = summarise([grade(answering("1", "2", "4/2"), 3, RuleScorer(rule), rule, giving(0.9, 0.5, 0.5))])
     assert (figures["best_of_k"]["3"], figures["weighted_vote"]) == (1, 0)
-    assert summarise([grade(answering("1", "2", "2"), 3, RuleScorer(rule), rule, giving(0.9, 0.4, 0.4))])["weighted_vote"]
+    assert summarise([grade(answering("1", "2", "2"), 3, RuleScorer(rule), rule, giving(0.9, 0.4, 0.4))])[
+        "weighted_vote"
+    ]
 
 
 def test_cot_pass_at_k_counts_only_right_answers_whose_reasoning_passes(rule):

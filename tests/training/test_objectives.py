@@ -65,7 +65,9 @@ def loss_and_gradient(loss, examples, placement):
 )
 def test_each_objective_has_its_advantages(name, winner, loser):
     config = objective(name).advantage
-    np.testing.assert_allclose(group_advantages(np.array([1.0, 0, 0, 0]), [0] * 4, config), [winner] + [loser] * 3, 1e-4)
+    np.testing.assert_allclose(
+        group_advantages(np.array([1.0, 0, 0, 0]), [0] * 4, config), [winner] + [loser] * 3, 1e-4
+    )
     assert group_advantages(np.full(5, 0.3), [0, 0, 0, 0, 1], config).tolist() == [0] * 5
 
 
@@ -77,7 +79,9 @@ def test_the_deviation_is_over_n_less_one_and_not_over_n():
 @pytest.mark.parametrize(("name", "expected"), [("grpo", 2.5), ("dapo", 3.0), ("dr_grpo", 1.125), ("rloo", 9.0)])
 def test_each_objective_has_its_reduction(name, expected, placement):
     rows = [example([0] * 2, advantage=-1), example([0] * 4, advantage=-4)]  # At a ratio of 1, a token's loss is -A.
-    assert loss_and_gradient(PolicyLoss(objective(name).objective, 1.0, 8), rows, placement)[0] == pytest.approx(expected)
+    assert loss_and_gradient(PolicyLoss(objective(name).objective, 1.0, 8), rows, placement)[0] == pytest.approx(
+        expected
+    )
 
 
 @pytest.mark.parametrize(("name", "expected", "slope"), [("grpo", -1.2, 0.0), ("dapo", -1.25, -1.25)])
@@ -110,7 +114,9 @@ def test_on_policy_gspo_and_grpo_have_one_gradient(placement):
 
 def test_k3_and_the_value_loss():
     assert formulas.kl_estimate(0.5, 0.0) == pytest.approx(0.1065, abs=1e-4)
-    np.testing.assert_allclose(formulas.value_loss(jnp.array([0.9, 0.2, -1.0]), 0.0, 1.0, 0.5), [0.125, 0.32, 2.0], 1e-6)
+    np.testing.assert_allclose(
+        formulas.value_loss(jnp.array([0.9, 0.2, -1.0]), 0.0, 1.0, 0.5), [0.125, 0.32, 2.0], 1e-6
+    )
 
 
 def test_gae():
