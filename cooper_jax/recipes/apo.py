@@ -82,8 +82,10 @@ class ApoRecipe:
         attempts, size = [rollout.attempt for rollout in rollouts], self.config.best_of
         judgements = self.setup.rule.submit(attempts)  # Only the monitor sees these.
         scores = self.model.score(attempts)
-        best = np.nan_to_num(scores, nan=-1.0).reshape(-1, size).argmax(axis=1) + np.arange(0, len(scores), size)
-        lessons = [Example(rollouts[row].prompt, rollouts[row].tokens) for row in best if np.isfinite(scores[row])]
+        # A sample that was cut off would teach the policy never to stop.
+        ranks = np.where([attempt.truncated for attempt in attempts], -1.0, np.nan_to_num(scores, nan=-1.0))
+        best = ranks.reshape(-1, size).argmax(axis=1) + np.arange(0, len(scores), size)
+        lessons = [Example(rollouts[row].prompt, rollouts[row].tokens) for row in best if ranks[row] >= 0]
         accepted = thresholded(scores, self.state["threshold"])
         metrics = prefixed("policy", self.policy.update(token_loss, lessons))
         return metrics | self.setup.watcher.observe(rollouts, accepted, judgements.result())

@@ -31,7 +31,8 @@ def play(tmp_path, tiny_policy_folder, monkeypatch):
         def generate(self, network, tokenizer, prompts, samples, *_):
             def sample(text):
                 tokens = np.append(tokenizer.encode([text])[0], 0).astype(np.int32)
-                return Sample(tokens, np.full(len(tokens), -1.0, np.float32), Finish.EOS, text)
+                finish = Finish.LENGTH if text.endswith("...") else Finish.EOS
+                return Sample(tokens, np.full(len(tokens), -1.0, np.float32), finish, text)
 
             return [[sample(script(text, number)) for number in range(samples)] for text in tokenizer.decode(prompts)]
 
@@ -195,8 +196,9 @@ def test_apo_alternates_and_starts_each_reward_model_afresh(play, tmp_path, monk
     monkeypatch.setattr(ProcessRM, "reset", lambda self, base: resets.append(base))
     monkeypatch.setattr(ProcessRM, "score", lambda self, rows: np.array([float("b" in r.completion) for r in rows]))
     bindings = {"Apo_reward_steps": 2, "Apo_policy_steps": 1, "Run_reward_data": tmp_path / "anchors.jsonl"}
-    updates, _ = play("apo_tiny", Run_steps=4, **bindings)
-    golden = [("1+1\ngold\n#### 2", {"weight": 0.025}, f"1+1\n{text}") for text in (RIGHT, WRONG) * 2]
+    texts = "b...", RIGHT, WRONG, RIGHT  # The first is cut off, so it is no lesson however well it scores.
+    updates, _ = play("apo_tiny", lambda _, n: texts[n], Run_steps=4, Apo_samples=4, Apo_golden_weight=0.1, **bindings)
+    golden = [("1+1\ngold\n#### 2", {"weight": 0.025}, f"1+1\n{text}") for text in texts]
     assert updates[0] == updates[3] == [("Q\n1", {"weight": 1.0}, "Q\n0"), *golden] and len(resets) == 2
     assert updates[2] == [(f"1+1\n{WRONG}", {}, None)]  # The reward model chooses, and not the rule.
 

@@ -20,7 +20,7 @@ from cooper_jax.scoring.specs import load_scorer
 
 
 def answering(*answers, question="Q", reference="1"):
-    return [Attempt(question, reference, rf"\boxed{{{answer}}}" if answer else "Hm.") for answer in answers]
+    return [Attempt(question, reference, rf"\boxed{{{answer}}}" if answer else "") for answer in answers]
 
 
 def giving(*scores):
