@@ -134,14 +134,16 @@ def rehearse(run: Run, placement: Placement, rehearsal: Rehearsal) -> Recipe:
         with RulePool(dataclasses.replace(run.rule, workers=1)) as rule:
             evaluator = Evaluator(run.evaluation, held_out, rule, placement)
             batches, watcher = itertools.repeat(records), Watcher(run.monitor)
-            texts = [_completion(run.prompt.max_tokens, answer) for answer in (WRONG, RIGHT)]
-            labelled = [Attempt(records[0].question, RIGHT, text, text.endswith(RIGHT)) for text in texts]
+            labelled = [_labelled(records[0].question, run.prompt.max_tokens, right) for right in (False, True)]
             setup = Setup(run, placement, rule, records, held_out, batches, evaluator, watcher, labelled)
             recipe = run.recipe.start(setup)
             rehearsal.scale = run.batch_size / len(records)
             for step in setup.schedule.first_steps():
                 setup.schedule.step = step
                 recipe.step(records, seed=0)
+            if run.recipe.reads == "attempts":  # Some verifiers leave out what is too long, where others shorten it.
+                for length in (2**power - 8 for power in range(5, 17)):
+                    recipe.step([_labelled("Q?", length, right) for right in (False, True)], seed=0)
             if held_out:
                 rehearsal.scale = run.held_out / len(held_out)
                 recipe.evaluate()
@@ -152,11 +154,15 @@ def rehearse(run: Run, placement: Placement, rehearsal: Rehearsal) -> Recipe:
 
 def _record(run: Run, placement: Placement, number: int) -> Problem | Attempt:
     question = _filled(f"Problem {number}?", run.prompt.max_tokens - 1)  # The chat template adds one token.
-    if run.recipe.reads == "attempts":  # The verifier shortens this to its own limit.
-        completion = _completion(2**16, (WRONG, RIGHT)[number % 2])
-        return Attempt(question, RIGHT, completion, bool(number % 2), extra={"rationale": completion})
+    if run.recipe.reads == "attempts":
+        return _labelled(question, 2**16, bool(number % 2))
     solution = _completion(placement.row_length - run.prompt.max_tokens - 1, RIGHT)
     return Problem(question, RIGHT, ({"role": "user", "content": question},), solution)
+
+
+def _labelled(question: str, length: int, right: bool) -> Attempt:
+    completion = _completion(length, RIGHT if right else WRONG)
+    return Attempt(question, RIGHT, completion, right, extra={"rationale": completion})
 
 
 def _completion(length: int, answer: str) -> str:

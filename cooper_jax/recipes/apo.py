@@ -23,6 +23,7 @@ class Apo:
     """Each round's reward model starts from `Run.reward_model`, or else from `Run.model`."""
 
     reads: ClassVar[Literal["problems", "attempts"]] = "problems"
+    reads_reward_data: ClassVar[bool] = True
 
     reward_steps: int = 100  # Of each round.
     policy_steps: int = 100
@@ -54,8 +55,10 @@ class ApoRecipe:
             "a right and a wrong one.",
         )
         self.policy = Policy.load(run.model, setup.placement, optimizer=config.policy, prompt=run.prompt)
-        start, steps = run.reward_model or run.model, Steps(separator="", max_tokens=config.max_tokens)
-        self.model = ProcessRM.load(start, setup.placement, optimizer=config.reward_model, steps=steps, new_head=True)
+        (start, role), steps = setup.reward_start, Steps(separator="", max_tokens=config.max_tokens)
+        self.model = ProcessRM.load(
+            start, setup.placement, optimizer=config.reward_model, steps=steps, new_head=True, role=role
+        )
         self.base = self.model.snapshot()
         setup.schedule.arrange([("reward model", config.reward_steps), ("policy", config.policy_steps)])
         self.models: Mapping[str, Model] = {"policy": self.policy, "reward": self.model}

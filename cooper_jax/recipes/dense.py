@@ -14,6 +14,7 @@ from cooper_jax.runs.actor import Actor, PolicyGradient
 from cooper_jax.runs.reward import scores_beside_rule
 from cooper_jax.runs.settings import Setup
 from cooper_jax.scoring.specs import load_scorer
+from cooper_jax.training.advantages import Advantage
 from cooper_jax.training.shaping import Shaping, shape_steps
 
 
@@ -25,7 +26,11 @@ class Dense:
     success_weight: float = 5.0
     step_weight: float = 1.0  # 0 pays for success alone.
     shaping: Shaping = "clip-delta"
-    policy: PolicyGradient = field(default_factory=PolicyGradient)
+    policy: PolicyGradient = field(default_factory=lambda: PolicyGradient(advantage=Advantage("gae")))
+
+    def __post_init__(self) -> None:
+        for name in ("success_weight", "step_weight"):
+            require(getattr(self, name) >= 0, f"Dense.{name} must not be negative.")
 
     def start(self, setup: Setup) -> "DenseRecipe":
         return DenseRecipe(self, setup)

@@ -23,6 +23,7 @@ class Reviewing:
 
     def __post_init__(self) -> None:
         require(self.max_new_tokens > 0, "Reviewing.max_new_tokens must be positive.")
+        require(not self.review.slice_tokens, "Reviewing takes each row as it is. Bind Review.slice_tokens = 0.")
 
     def start(self, setup: Setup) -> "ReviewingRecipe":
         return ReviewingRecipe(self, setup)
@@ -31,7 +32,10 @@ class Reviewing:
 class ReviewingRecipe:
     def __init__(self, config: Reviewing, setup: Setup) -> None:
         run, self.setup = setup.run, setup
-        require(all(row.label is not None for row in setup.records), f"Some solutions in {run.data} have no label.")
+        require(
+            all(row.label is not None or not row.extra.get("rationale") for row in setup.records),
+            f"Some solutions in {run.data} have a rationale, but no label for it to end in.",
+        )
         self.model = Reviewer.load(
             run.model,
             setup.placement,

@@ -52,9 +52,9 @@ class ShepherdRecipe:
         self.config, self.setup, run = config, setup, setup.run
         self.success = load_scorer(config.success, setup.rule, setup.placement)
         self.writer = Policy.load(run.model, setup.placement, prompt=run.prompt)
-        start = run.reward_model or run.model
+        start, role = setup.reward_start
         self.model = ProcessRM.load(
-            start, setup.placement, optimizer=config.reward_model, steps=config.steps, new_head=True
+            start, setup.placement, optimizer=config.reward_model, steps=config.steps, new_head=True, role=role
         )
         self.models: Mapping[str, Model] = {"policy": self.writer, "reward": self.model}
         self.state: dict[str, Any] = {}

@@ -1,5 +1,6 @@
 """V-STaR (arXiv 2402.06457): rounds of self-training, then a verifier by DPO on all that they wrote, for best-of-k."""
 
+import functools
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from cooper_jax.errors import require
-from cooper_jax.records import Attempt, Metrics, Problem
+from cooper_jax.records import Attempt, Metrics, Problem, Verdict
 from cooper_jax.roles import LikelihoodRM, Model, Policy
 from cooper_jax.runs.reward import Success
 from cooper_jax.runs.settings import Setup, prefixed
@@ -62,6 +63,11 @@ class VStarRecipe:
     def buffer(self) -> list[Attempt]:
         return [Attempt(question, "", text, right) for question, text, right in self.state["solutions"]]
 
+    @functools.cached_property
+    def pairs(self) -> Pairs:
+        """First wanted after the last round, when the buffer is complete."""
+        return Pairs(self.buffer)
+
     def step(self, problems: Sequence[Problem], seed: int) -> Metrics:
         """Steps that train draw a batch's worth from the buffer."""
         phase = self.setup.schedule.phase
@@ -73,19 +79,21 @@ class VStarRecipe:
             right = [(self.problems[question], text) for question, text, right in self.state["solutions"] if right]
             lessons = random.Random(seed).choices(right, k=len(problems)) if right else []
             return prefixed("policy", self.policy.update(token_loss, [self.policy.demonstration(*x) for x in lessons]))
-        pairs = [self.verifier.examples(pair) for pair in Pairs(self.buffer).draw(len(problems), seed)]
+        pairs = [self.verifier.examples(pair) for pair in self.pairs.draw(len(problems), seed)]
         update = self.verifier.update(self.config.preference, self.start.preferences(pairs))
         return prefixed("rm", update | {"pairs": len(pairs)})
 
     def gather(self, problems: Sequence[Problem], seed: int, with_given: bool) -> Metrics:
         rollouts = self.policy.sample(problems, self.config.samples, self.config.sampling, seed)
         outcomes, metrics = self.success.observe(rollouts)
-        given = [Attempt(p.question, p.reference_answer, p.solution) for p in problems if with_given and p.solution]
-        attempts = [*(rollout.attempt for rollout in rollouts), *given]
-        outcomes = np.append(outcomes, self.success.scorer.score(given))
-        for attempt, outcome in zip(attempts, outcomes.tolist(), strict=True):
+        for attempt, outcome in zip((rollout.attempt for rollout in rollouts), outcomes.tolist(), strict=True):
             if np.isfinite(outcome):
-                self.state["solutions"].append([attempt.question, attempt.completion, outcome > 0.5])
+                right = outcome > 0.5 and not attempt.truncated
+                self.state["solutions"].append([attempt.question, attempt.completion, right])
+        given = [Attempt(p.question, p.reference_answer, p.solution) for p in problems if with_given and p.solution]
+        for attempt, judgement in zip(given, self.setup.rule.check(given), strict=True):
+            if judgement.verdict is not Verdict.INCORRECT:  # The data's own are right, even if the rule cannot tell.
+                self.state["solutions"].append([attempt.question, attempt.completion, True])
         return metrics | {"rm/buffer": len(self.state["solutions"])}
 
     def evaluate(self) -> Metrics:

@@ -44,9 +44,10 @@ class ProcessRM(Model):
         optimizer: Optimizer | None = None,
         steps: Steps | None = None,
         new_head: bool = False,
+        role: str = "reward",
     ) -> "ProcessRM":
         """From a hub name, a Hugging Face folder or a run folder. `new_head` allows a plain language model."""
-        origin = engine_of(placement).open(source, ["reward", "policy"] if new_head else ["reward"])
+        origin = engine_of(placement).open(source, [role, "policy"] if new_head else [role])
         require(
             new_head or origin.may_be("ProcessRM"),
             f"{source} is a {origin.kind}, and does not score steps. Train a model that does, with @Prm or @Shepherd.",

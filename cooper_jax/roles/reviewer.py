@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,9 +98,10 @@ class Reviewer(Policy):
         optimizer: Optimizer | None = None,
         review: Review | None = None,
         max_new_tokens: int = 0,
+        role: str = "reward",
     ) -> "Reviewer":
         """From any language model. What is not given is as it was saved."""
-        model = cls._open(source, placement, optimizer, ["reward", "policy"])
+        model = cls._open(source, placement, optimizer, [role, "policy"])
         saved = model.origin.settings
         model.prompt, model.max_new_tokens = Prompt(), max_new_tokens or saved.get("max_new_tokens", 1024)
         trained = Review(**{name: _hashable(value) for name, value in saved.get("review", {}).items()})
@@ -147,18 +149,21 @@ class Reviewer(Policy):
         return probabilities(right - wrong)
 
     def examples(self, attempts: Sequence[Attempt]) -> list[Example]:
-        """For `token_loss`: each row's `rationale`, or else a line for each labelled step; then its own label."""
+        """For `token_loss`: each row's `rationale` and label, or else verdicts on its labelled steps."""
         review, examples = self.review, []
         for attempt in attempts:
             # A labelled step may hold the separator, and must stay one step.
             own = [" ".join(split_steps(step, review.separator)) for step in attempt.steps]
+            marks = [(label or 0) > 0.5 for label in takewhile(lambda label: label is not None, attempt.step_labels)]
+            rationale, final = attempt.extra.get("rationale"), bool(attempt.label)
+            if marks and not rationale:  # Labels stop at the first error, and a review must judge every step shown.
+                own, final = own[: len(marks)], all(marks)
             text = review.separator.join(own) or attempt.completion
-            labels = attempt.step_labels[-len(self.steps(text)) :]
-            known = enumerate(labels[: labels.index(None)] if None in labels else labels, 1)
-            lines = [fill(review.step, number=number, text=self._word((label or 0) > 0.5)) for number, label in known]
-            analysis = str(attempt.extra.get("rationale") or "\n".join(lines)).strip()
+            shown = enumerate(marks[-len(self.steps(text)) :], 1)
+            lines = [fill(review.step, number=number, text=self._word(mark)) for number, mark in shown]
+            analysis = str(rationale or "\n".join(lines)).strip()
             prompt = self.tokenizer.prompt_ids(self.request(attempt.question, text))
-            examples.append(self._reply(prompt, analysis and analysis + "\n", bool(attempt.label), whole=True))
+            examples.append(self._reply(prompt, analysis and analysis + "\n", final, whole=True))
         return examples
 
     def _word(self, verdict: bool) -> str:

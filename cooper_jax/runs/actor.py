@@ -169,8 +169,10 @@ class Actor:
 
 def reviewing_actor(config: PolicyGradient, review: Review, setup: Setup) -> tuple[Reviewer, Actor]:
     """A verifier that writes its verdicts, from `Run.reward_model` or else `Run.model`, and its actor."""
-    source, limit = setup.run.reward_model or setup.run.model, config.sampling.max_new_tokens
-    model = Reviewer.load(source, setup.placement, optimizer=config.optimizer, review=review, max_new_tokens=limit)
+    (source, role), limit = setup.reward_start, config.sampling.max_new_tokens
+    model = Reviewer.load(
+        source, setup.placement, optimizer=config.optimizer, review=review, max_new_tokens=limit, role=role
+    )
     return model, Actor(config, setup, model, "rm")
 
 

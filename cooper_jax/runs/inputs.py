@@ -52,6 +52,8 @@ def load_reward_data(run: Run, held_out: Sequence[Any]) -> list[Attempt]:
     """Without the held-out questions."""
     if not run.reward_data:
         return []
+    name = type(run.recipe).__name__
+    require(getattr(run.recipe, "reads_reward_data", False), f"@{name} has no use for --reward-data. Leave it out.")
     return without_questions(_labelled(read_attempts(run.reward_data), run.reward_data), held_out)
 
 

@@ -68,6 +68,8 @@ def train(run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str] =
         batches = Batches(records, run.batch_size, run.seed)
         setup = Setup(run, placement, rule, records, held_out, batches, evaluator, Watcher(run.monitor), reward_records)
         recipe = run.recipe.start(setup)
+        if run.reward_model and all(model.origin.source != run.reward_model for model in recipe.models.values()):
+            log.warning('The reward model is not used. A recipe that takes a reward names it "reward_model".')
         done = _open(folder, setup, recipe, batches)
         hosts.on_first(lambda: folder.write("config.gin", config_text))
         if not (done and _is_complete(run, (hosts.on_first(folder.metrics) or [{"step": done}])[-1])):

@@ -1,6 +1,5 @@
 """What an RL recipe pays its policy."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 
@@ -11,15 +10,12 @@ from cooper_jax.records import Attempt, Metrics, Rollout, Verdict
 from cooper_jax.roles import Model, TrainedVerifier, VerifyRM, load_verifier
 from cooper_jax.rules import Judgement
 from cooper_jax.runs.settings import Setup
-from cooper_jax.scoring.address import without_secrets
 from cooper_jax.scoring.quality import thresholded
 from cooper_jax.scoring.scorers import RuleScorer, Scorer, rule_scores
 from cooper_jax.scoring.specs import load_reward, load_scorer
 from cooper_jax.training.learner import Optimizer
 
 REWARD_MODEL = "reward_model"
-
-log = logging.getLogger(__name__)
 
 
 def scores_beside_rule(scorer: Scorer, attempts: Sequence[Attempt], judgements: Future[list[Judgement]]) -> np.ndarray:
@@ -65,11 +61,6 @@ class Reward:
             )
             source = setup.run.reward_model, setup.placement
             self.model = VerifyRM.load(*source, optimizer=optimizer) if optimizer else load_verifier(*source)
-        elif setup.run.reward_model:
-            log.warning(
-                'The reward is %s, so the reward model is not used. It is named "reward_model".',
-                list(map(without_secrets, terms)),
-            )
         self.scorer: Scorer = load_reward(
             terms, setup.rule, setup.placement, {REWARD_MODEL: self.model} if self.model else {}
         )

@@ -85,6 +85,11 @@ class Setup:
     reward_records: Sequence[Attempt] = ()
     schedule: Schedule = field(default_factory=Schedule)
 
+    @property
+    def reward_start(self) -> tuple[str, str]:
+        """What a new reward model starts from, and the role to prefer if that is a run folder."""
+        return (self.run.reward_model, "reward") if self.run.reward_model else (self.run.model, "policy")
+
     def require_solutions(self) -> None:
         missing, data = sum(not problem.solution for problem in self.records), self.run.data
         require(not missing, f"{missing} rows of {data} have no worked solution. Name one with Columns.solution.")

@@ -31,6 +31,9 @@ class DividedRule(RulePool):
         own = super().submit(hosts.own_share(attempts))
         return _Gathering(own) if jax.process_count() > 1 else own  # On one host, several threads may wait for it.
 
+    def unreadable_references(self, references: Sequence[str]) -> list[str]:
+        return hosts.divide(super().unreadable_references, references)
+
 
 @dataclass(frozen=True)
 class DividedScorer:

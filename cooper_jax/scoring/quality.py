@@ -1,5 +1,6 @@
 """How well scores agree with labels."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -41,9 +42,9 @@ def quality(scores: ArrayLike, labels: ArrayLike, threshold: float = 0.5) -> dic
 
 
 def best_threshold(scorer: Scorer, attempts: Sequence[Attempt]) -> float:
-    """The one with the best balanced accuracy on an even sample of these. A loss on pairs alone fixes no threshold."""
+    """The one with the best balanced accuracy on a sample of these. A loss on pairs alone fixes no threshold."""
     labelled = [attempt for attempt in attempts if attempt.label is not None]
-    sample = labelled[:: max(-(-len(labelled) // THRESHOLD_ROWS), 1)]
+    sample = labelled if len(labelled) <= THRESHOLD_ROWS else random.Random(0).sample(labelled, THRESHOLD_ROWS)
     scores, labels = scorer.score(sample), [bool(attempt.label) for attempt in sample]
     levels = np.unique(scores[np.isfinite(scores)])
     between = ((levels[1:] + levels[:-1]) / 2).tolist()

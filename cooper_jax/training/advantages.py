@@ -38,10 +38,15 @@ def group_token_advantages(
 ) -> list[np.ndarray]:
     """From a reward for each token: the return from that token on, against the group's whole returns.
 
-    Summing first would lose Delta, whose total is only the first step's score.
+    Summing first would lose Delta, whose total is only the first step's score. Equal totals can hide unequal returns,
+    so a z-score divides by at least the most that any of the group's rollouts is paid on the way.
     """
     surplus, scale = _surplus_and_scale(np.array([row.sum() for row in rewards]), groups, config)
-    return [(surplus[number] - (np.cumsum(row) - row)) / scale[number] for number, row in enumerate(rewards)]
+    paid_before = [np.cumsum(row) - row for row in rewards]
+    if config.estimator == "z-score":
+        most = np.array([np.abs(row).max() for row in paid_before])
+        scale = np.maximum(scale, [most[np.equal(groups, group)].max() for group in groups])
+    return [(surplus[number] - row) / scale[number] for number, row in enumerate(paid_before)]
 
 
 def gae(rewards: np.ndarray, values: np.ndarray, discount: float, decay: float) -> np.ndarray:

@@ -27,6 +27,7 @@ from cooper_jax.training import learner
 needs_libtpu = pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the tpu extra")
 SIZES = json.loads((ROOT / "models/sizes.json").read_text())
 GIB = 2**30
+METHODS = "ppo_clip_delta", "reviewing", "tango", "gar", "apo", "vstar", "spin", "score"
 
 
 def output_of(*arguments):
@@ -150,10 +151,19 @@ def test_the_configs_fit_their_slices(config, tpu):
 
 @needs_libtpu
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["ppo_clip_delta", "tango", "gar", "apo", "vstar", "spin", "score"])
+@pytest.mark.parametrize("method", METHODS)
 def test_the_related_methods_fit_eight_chips(method):
     result = plan(f"{method}_qwen2.5_1.5b", "v5e-8")
-    assert result["fits"] and {"policy: gradient"} < set(result["programs"])
+    assert result["fits"] and any(name.endswith(": gradient") for name in result["programs"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_the_related_methods_lower_on_eight_devices(method):
+    """As much of a plan as needs no TPU compiler."""
+    _, models, programs = lower_run(load_config(f"{method}_qwen2.5_1.5b"), jax.devices())
+    assert any(name.endswith(": gradient") for name, _ in list(programs))
+    assert 2 * GIB < sum(model["bytes"] for model in models.values()) < 8 * GIB
 
 
 @needs_libtpu

@@ -211,6 +211,14 @@ def test_vstar_trains_the_policy_on_right_solutions_and_the_verifier_on_pairs(pl
     assert {(better, worse) for better, _, worse in pairs} == {(text, f"1+1\n{WRONG}") for text in right}
 
 
+def test_vstar_trusts_the_data_unless_it_is_refuted_and_no_sample_that_was_cut_off(play, tmp_path):
+    rows = [f'{{"question": "1+1", "answer": "2", "solution": "{text}"}}\n' for text in ("Add them up?", "#### 5")]
+    (tmp_path / "data.jsonl").write_text("".join(rows))
+    bindings = {"VStar_rounds": 1, "VStar_sampling_steps": 1, "VStar_policy_steps": 1, "VStar_success": "rule"}
+    (lessons,), _ = play("vstar_tiny", lambda *_: r"\boxed{2}. And ...", Run_steps=2, Run_batch_size=16, **bindings)
+    assert {text for text, *_ in lessons} == {"1+1\nAdd them up?"}
+
+
 def test_spin_replays_only_the_round_before(play):
     answers = iter("wxyz")
     updates, _ = play("spin_tiny", lambda *_: next(answers), Spin_round_steps=1, Run_steps=3)
@@ -257,6 +265,7 @@ def test_score_pays_each_attempt_by_its_stage(play, stage_steps, credit, advanta
         ("gar_tiny", {"Columns_solution": "-"}, "no worked solution"),
         ("spin_tiny", {"Columns_solution": "-"}, "no worked solution"),
         ("apo_tiny", {"Run_reward_data": ""}, "--reward-data"),
+        ("spin_tiny", {"Run_reward_data": "generated:chains"}, "--reward-data"),
         ("vstar_tiny", {"VStar_best_of": 5}, "Evaluation.samples"),
         ("score_tiny", {"Objective_kl": 0.0}, "Objective.kl"),
         ("ppo_clip_delta_tiny", {}, "--reward-model"),

@@ -126,7 +126,7 @@ def test_a_warm_start_teaches_what_is_parsed(tiny_policy_folder, placement):
     labelled = Attempt("Q", "", "", False, steps=("a\nb", "c", "d"), step_labels=(1.0, 0.0, None))
     reasoned = Attempt("Q", "", "a", True, extra={"rationale": "because [ok]"})
     texts = [model.tokenizer.decode([each.prefix, each.tokens]) for each in model.examples([labelled, reasoned])]
-    assert texts[0] == ["Q|3|1:a b\n2:c\n3:d|\n", "1:[ok]\n2:[bad]\nAll: [bad]"]
+    assert texts[0] == ["Q|2|1:a b\n2:c|\n", "1:[ok]\n2:[bad]\nAll: [bad]"]
     assert [REVIEW.read(reply) for _, reply in texts] == [([True, False], False, False), ([True], True, False)]
 
 

@@ -101,3 +101,9 @@ def test_every_right_attempt_pairs_with_every_wrong_one_at_its_question():
 def test_a_threshold_is_put_between_the_classes():
     attempts = [Attempt("Q", "", "", label) for label in (False, False, False, True, True)]
     assert best_threshold(giving(0.01, 0.02, 0.04, 0.08, 0.1), attempts) == pytest.approx(0.06)
+
+
+def test_a_threshold_is_found_in_rows_that_alternate():
+    attempts = [Attempt("Q", "", "", bool(number % 2)) for number in range(1000)]
+    scorer = SimpleNamespace(score=lambda rows: np.array([0.1 + 0.2 * row.label for row in rows]))
+    assert best_threshold(scorer, attempts) == pytest.approx(0.2)

@@ -80,7 +80,7 @@ def test_the_rule_needs_no_jax(data):
 def test_probe_reads_problems_or_completions(cooper, jsonl, data):
     problems = jsonl.write("problems.jsonl", [{"question": f"q{n}", "answer": str(n)} for n in range(9)])
     report = json.loads(cooper("probe", "--verifier", "length:999", "--data", problems, "--limit", 5, "--json")[1])
-    assert report["false_accept_rate"] == 1 and [kind["probes"] for kind in report["kinds"].values()] == [5] * 8
+    assert report["false_accept_rate"] == 1 and [kind["probes"] for kind in report["kinds"].values()] == [5] * 9
     status, stdout, _ = cooper("probe", "--data", data, "--limit", 3)
     assert status == 0 and stdout.splitlines()[1].split() == ["empty", "3", "0", "0", "0.000", "0.000"]
     assert cooper("probe", "--data", data, "--limit", 0)[0] == 2

@@ -141,6 +141,20 @@ def test_a_token_is_credited_only_with_what_follows_it():
     assert (first.tolist(), second.tolist()) == ([1, 0, 0], [-1, -1])
 
 
+def test_equal_totals_do_not_blow_up_a_z_score_of_returns():
+    rewards = [np.array([0.5, -0.5]), np.array([-0.25, 0.25]), np.array([0.0, 1]), np.array([0.0, 3])]
+    advantages = group_token_advantages(rewards, [0, 0, 1, 1], Advantage())
+    np.testing.assert_allclose(advantages, [[0, -1], [0, 0.5], [-(0.5**0.5)] * 2, [0.5**0.5] * 2], atol=1e-5)
+
+
+def test_an_objective_replaces_the_one_before():
+    alone, after = (
+        load_config("grpo_tiny", [f'include "objectives/{name}.gin"' for name in names]).recipe
+        for names in (["dr_grpo"], ["ppo", "gspo", "dr_grpo"])
+    )
+    assert alone == after
+
+
 @pytest.mark.parametrize(
     ("better", "worse", "hinge", "expected"),
     [(2, 0, False, 0.5981), (0, 0, False, np.log(2)), (1, -2, False, 0.5544), (1, -2, True, 0.7), (30, 0, True, 0)],
