@@ -91,7 +91,7 @@ def test_the_example_recipe_is_short_and_uses_only_the_public_api():
 def shortened(settings):
     values = {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
     inner = {name: shortened(value) for name, value in values.items() if dataclasses.is_dataclass(value)}
-    return dataclasses.replace(settings, **inner, **{name: SHORT[name] for name in values.keys() & SHORT.keys()})
+    return dataclasses.replace(settings, **{name: SHORT[name] for name in values.keys() & SHORT.keys()} | inner)
 
 
 @pytest.fixture
