@@ -163,7 +163,11 @@ def test_the_related_methods_lower_on_eight_devices(method):
     """As much of a plan as needs no TPU compiler."""
     _, models, programs = lower_run(load_config(f"{method}_qwen2.5_1.5b"), jax.devices())
     assert any(name.endswith(": gradient") for name, _ in list(programs))
-    assert 2 * GIB < sum(model["bytes"] for model in models.values()) < 8 * GIB
+    per_weight = [model["bytes"] * 8 / 1_543_714_304 for model in models.values()]  # From the model's card.
+    if method == "vstar":  # LoRA: two float32 bases with their adapters, and a snapshot of one's adapters alone.
+        assert list(map(int, per_weight)) == [4, 4, 0]
+    else:  # A trained weight has two moments, and a frozen one none.
+        assert per_weight[0] == pytest.approx(12, rel=0.01) and set(map(round, per_weight)) <= {4, 12}
 
 
 @needs_libtpu
