@@ -11,6 +11,7 @@ from cooper_jax.nn.architecture import Architecture
 from cooper_jax.nn.attention import MASKED, Layout, Rotation
 from cooper_jax.nn.kernels import attention
 from cooper_jax.nn.layers import Layer, RMSNorm
+from cooper_jax.nn.leading import Softmax, leading_log_probs
 from cooper_jax.nn.lora import Lora
 from cooper_jax.nn.weights import Source, Weights, WeightSpec, param
 from cooper_jax.parallel import Placement
@@ -86,9 +87,12 @@ class Network(nnx.Module):
         assert self.scalar_head is not None, "This network has no scalar head."
         return jnp.sum(hidden.astype(jnp.float32) * self.scalar_head[...][0], axis=-1)
 
+    @property
+    def table(self) -> Float[Array, "vocab width"]:
+        return (self.embedding if self.unembedding is None else self.unembedding)[...]
+
     def logits(self, hidden: Float[Array, "rows length width"]) -> Float[Array, "rows length vocab"]:
-        table = self.embedding if self.unembedding is None else self.unembedding
-        logits = self.placement.project(self.placement.constrain(hidden, "batch_at_vocab"), table[...], jnp.float32)
+        logits = self.placement.project(self.placement.constrain(hidden, "batch_at_vocab"), self.table, jnp.float32)
         if self.token_count < self.architecture.vocab_size:
             logits = jnp.where(jnp.arange(logits.shape[-1]) < self.token_count, logits, MASKED)
         return self.placement.constrain(logits, "batch_at_vocab", None, "vocab")
@@ -121,6 +125,12 @@ class Network(nnx.Module):
         place = jnp.where(wanted, seen - 1, seen[:, -1:] + jnp.arange(length) - seen)
         order = jnp.argmax(place[:, None, :] == jnp.arange(length)[:, None], axis=2)
 
+        keeps_logits = length <= 2 * size and not self.placement.remat  # Two chunks are cheaper kept than redone.
+        if keeps_logits and rows == 1 and self.placement.is_one_cpu:
+            softmax = Softmax(self.placement, self.token_count, temperature)
+            leading = leading_log_probs(softmax, hidden[0, order[0]], self.table, targets[0, order[0]], seen[0, -1])
+            return jnp.where(wanted, leading[place], 0.0)
+
         def chunks(array: Array) -> Array:
             ordered = jax.vmap(lambda row, index: row[index])(array, order)
             return ordered.reshape(rows, -1, size, *array.shape[2:]).swapaxes(0, 1)
@@ -130,7 +140,7 @@ class Network(nnx.Module):
             return jax.lax.cond(wanted.any(), of_chunk, lambda *_: jnp.zeros((rows, size)), hidden, targets)
 
         pieces = chunks(hidden), chunks(targets), chunks(wanted)
-        if length <= 2 * size and not self.placement.remat:  # Keeping two chunks is cheaper than redoing them.
+        if keeps_logits:
             ordered = jnp.stack([unless_empty(piece) for piece in zip(*pieces, strict=True)])
         else:
             ordered = jax.lax.map(jax.checkpoint(unless_empty), pieces)

@@ -111,6 +111,10 @@ class Placement:
         return self.mesh.devices.flat[0].platform
 
     @property
+    def is_one_cpu(self) -> bool:
+        return self.platform == "cpu" and self.mesh.size == 1
+
+    @property
     def batch_shards(self) -> int:
         return self.mesh.shape["data"] * self.mesh.shape["fsdp"]
 

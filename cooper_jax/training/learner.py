@@ -121,8 +121,14 @@ def accumulate(total: Weights, network: Network, batch: Batch, loss: Loss) -> tu
         return sums.loss, sums
 
     weights, specs, placement = weights_of(network), specs_of(network), network.placement
-    gradient, sums = jax.grad(summed_loss, has_aux=True)({name: weights[name] for name in total})
-    total = {name: placement.constrain(total[name] + gradient[name], *specs[name].axes) for name in total}
+    _, backward, sums = jax.vjp(summed_loss, {name: weights[name] for name in total}, has_aux=True)
+    if placement.is_one_cpu:  # Each layer adds straight into the total, which spares a second copy of all gradients.
+        refs = jax.tree.map(jax.new_ref, total)
+        backward.with_refs(refs)(jnp.ones_like(sums.loss))  # type: ignore[attr-defined]
+        total = jax.tree.map(jax.freeze, refs)
+    else:
+        total = jax.tree.map(jnp.add, total, *backward(jnp.ones_like(sums.loss)))
+    total = {name: placement.constrain(array, *specs[name].axes) for name, array in total.items()}
     return total, jax.tree.map(placement.constrain, sums)
 
 

@@ -93,15 +93,16 @@ def test_grpo_matches_torch_with_logits_in_chunks(folder, examples, monkeypatch)
     assert_matches_torch(ours, GRPO, examples, theirs, torch_grpo(theirs, examples))
 
 
+@pytest.mark.parametrize("rows", [1, 2])
 def test_grpo_matches_torch_on_the_paths_that_only_a_larger_model_takes(
-    tmp_path, tiny_policy_folder, examples, monkeypatch
+    tmp_path, tiny_policy_folder, examples, monkeypatch, rows
 ):
-    """Scanned layers that are partly recomputed, a flipped kernel gradient, and two chunks of logits that are kept."""
-    monkeypatch.setattr(network_module, "LOGITS_PER_CHUNK", 2 * 96 * 128)
+    """Scanned layers that are partly recomputed, a flipped kernel gradient, and logits that are kept."""
+    monkeypatch.setattr(network_module, "LOGITS_PER_CHUNK", rows * 96 * 128)
     wider = {"hidden_size": 72, "intermediate_size": 96, "initializer_range": 0.1}
     monkeypatch.setattr(oracle, "SIZES", oracle.SIZES | wider)
     oracle.random_model("llama_biased", tmp_path, tiny_policy_folder)
-    ours = Policy.load(tmp_path, Hardware(fsdp=1, row_length=192, micro_batch_rows=2, remat=False).place())
+    ours = Policy.load(tmp_path, Hardware(fsdp=1, row_length=192, micro_batch_rows=rows, remat=False).place())
     theirs = oracle.load(tmp_path)
     assert_matches_torch(ours, GRPO, examples, theirs, torch_grpo(theirs, examples))
 
