@@ -1,6 +1,6 @@
 """Log-probs of a row's leading positions, for one CPU, where the logits of a whole row are small enough to keep.
 
-How many positions are wanted is known only when the program runs, so it holds a branch for each quarter of the row.
+How many positions are wanted is known only when the program runs, so it holds a branch for each of a few sizes.
 The derivative is written out, since JAX's own would fill the residuals of every branch not taken with zeros.
 """
 
@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 from cooper_jax.nn.attention import MASKED
 from cooper_jax.parallel import Placement
 
-BRANCHES = 4
+BRANCHES = 6
 
 
 class Softmax(NamedTuple):

@@ -125,8 +125,8 @@ class Network(nnx.Module):
         place = jnp.where(wanted, seen - 1, seen[:, -1:] + jnp.arange(length) - seen)
         order = jnp.argmax(place[:, None, :] == jnp.arange(length)[:, None], axis=2)
 
-        keeps_logits = length <= 2 * size and not self.placement.remat  # Two chunks are cheaper kept than redone.
-        if keeps_logits and rows == 1 and self.placement.is_one_cpu:
+        has_room = not self.placement.remat and length * self.architecture.vocab_size <= 4 * LOGITS_PER_CHUNK
+        if has_room and rows == 1 and self.placement.is_one_cpu:
             softmax = Softmax(self.placement, self.token_count, temperature)
             leading = leading_log_probs(softmax, hidden[0, order[0]], self.table, targets[0, order[0]], seen[0, -1])
             return jnp.where(wanted, leading[place], 0.0)
@@ -140,7 +140,7 @@ class Network(nnx.Module):
             return jax.lax.cond(wanted.any(), of_chunk, lambda *_: jnp.zeros((rows, size)), hidden, targets)
 
         pieces = chunks(hidden), chunks(targets), chunks(wanted)
-        if keeps_logits:
+        if length <= 2 * size and not self.placement.remat:  # Keeping two chunks is cheaper than redoing them.
             ordered = jnp.stack([unless_empty(piece) for piece in zip(*pieces, strict=True)])
         else:
             ordered = jax.lax.map(jax.checkpoint(unless_empty), pieces)

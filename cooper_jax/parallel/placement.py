@@ -75,7 +75,7 @@ class Hardware:
                 f"Hardware.{name} = {getattr(self, name)} does not fit the mesh: it must be a multiple of "
                 f"data x fsdp = {shards}.",
             )
-        row_length = self.row_length or (512 if on_cpu else 4096)
+        row_length = self.row_length or (_cpu_row_length(policy) if on_cpu else 4096)
         return Placement(
             mesh=_mesh(devices, shape),
             memory=memory,
@@ -212,6 +212,11 @@ def _fast_attention(device: Any) -> str:
         return "splash"
     has_cudnn = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
     return "cudnn" if has_cudnn and not _is_old_gpu(device) else "xla"
+
+
+def _cpu_row_length(policy: Sizes | None) -> int:
+    """A longer row repeats fewer prompts and has less padding, but more attention, which rules a tiny model's time."""
+    return 768 if policy is not None and policy.parameters >= 10**8 else 512
 
 
 def _tensor_shards(devices: int, policy: Sizes | None, dtype: np.dtype, memory: int) -> int:

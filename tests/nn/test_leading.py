@@ -6,7 +6,7 @@ import torch
 from cooper_jax.nn.leading import Softmax, leading_log_probs
 from cooper_jax.parallel import Hardware
 
-LENGTH, WIDTH, VOCAB, TOKENS, TEMPERATURE = 14, 8, 40, 33, 0.7  # Quarters of 4, 4, 4 and 2.
+LENGTH, WIDTH, VOCAB, TOKENS, TEMPERATURE = 14, 8, 40, 33, 0.7  # The branches do not divide this length.
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.15)])
