@@ -107,7 +107,8 @@ class Network(nnx.Module):
         """log p(target | hidden) where `wanted`, and 0 elsewhere.
 
         Logits are the largest array of a step, so they exist for one chunk of positions at a time, in the backward
-        pass too. The wanted positions move to the front, so that chunks of prompt and padding can be skipped.
+        pass too, unless one CPU has room for the row's. The wanted positions move to the front, so that prompt and
+        padding can be skipped.
         """
         rows, length = targets.shape
 
