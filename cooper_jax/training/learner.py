@@ -121,7 +121,8 @@ def accumulate(total: Weights, network: Network, batch: Batch, loss: Loss) -> tu
         return sums.loss, sums
 
     weights, specs, placement = weights_of(network), specs_of(network), network.placement
-    _, backward, sums = jax.vjp(summed_loss, {name: weights[name] for name in total}, has_aux=True)
+    trained = {name: weights[name].astype(total[name].dtype) for name in total}
+    _, backward, sums = jax.vjp(summed_loss, trained, has_aux=True)
     if placement.is_one_cpu:  # Each layer adds straight into the total, which spares a second copy of all gradients.
         refs = jax.tree.map(jax.new_ref, total)
         backward.with_refs(refs)(jnp.ones_like(sums.loss))  # type: ignore[attr-defined]

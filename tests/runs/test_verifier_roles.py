@@ -39,7 +39,8 @@ def test_a_step_is_scored_at_its_end_whatever_follows(prm, tiny_reward_folder):
     for scores in prm.step_scores(attempts):
         np.testing.assert_allclose(scores[:2], expected, 1e-4)
     short, longer, too_long = prm.score(attempts)
-    assert longer <= short == pytest.approx(min(expected), 1e-4) and np.isnan(too_long)
+    assert short == pytest.approx(min(expected), 1e-4) and np.isnan(too_long)
+    assert longer <= short + 1e-6  # A step that both have is rounded differently at different places in a row.
 
 
 @pytest.mark.parametrize(
