@@ -6,7 +6,7 @@ Two-digit products are beyond a tiny model. Their groups are all wrong, which is
 `@17`, which the rule cannot compare. "generated:mixed" also writes half of the other references so.
 "generated:tools" has solutions that write `[3*4+5]` to a calculator, for a warm start.
 Add "/test" to any of them for questions that the training set never has.
-`chains.py` has a task of more steps, and `letters.py` and `wording.py` have some that are not maths.
+`letters.py` and `wording.py` have tasks that are not maths, and `toys/` has those of the other methods.
 """
 
 import random
@@ -14,8 +14,9 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
-from cooper_jax.data import chains, letters, wording
+from cooper_jax.data import letters, toys, wording
 from cooper_jax.errors import require, suggest
 from cooper_jax.records import Attempt, Problem
 
@@ -27,13 +28,12 @@ CALL_CHANCE = 0.25  # That a solution asks the calculator. As many others show t
 NOTATION = "@{}"
 ENDINGS = ("A: {}", "####{}", "#{}#")  # The rule cannot read the last.
 
-_TASKS = ("arithmetic", "notation", "mixed", "tools", "letters", "words", "requests", *chains.TASKS)
-_SOURCES = [f"generated:{task}{split}" for task in _TASKS for split in ("", "/test")]
+_TASKS = ("arithmetic", "notation", "mixed", "tools", "letters", "words", "requests")
 
 
 def problems(source: str) -> list[Problem]:
-    if "chains" in source:
-        return chains.problems(source, _rows(source))
+    if toy := _toy(source):
+        return toy.problems(source, _rows(source))
     if "letters" in source:
         return letters.problems(source, _rows(source))
     if "words" in source or "requests" in source:
@@ -70,9 +70,9 @@ def attempts(source: str) -> list[Attempt]:
     Half have a random final answer, which nothing but the reference can confirm. Without those, a tiny model learns
     only which solutions look plausible.
     """
-    if "chains" in source:
-        return chains.attempts(source, _rows(source))
-    is_maths = not any(task in source for task in ("letters", "words", "requests"))
+    if hasattr(toy := _toy(source), "attempts"):
+        return toy.attempts(source, _rows(source))
+    is_maths = not toy and not any(task in source for task in ("letters", "words", "requests"))
     require(is_maths, f"{source} has problems only, and no labelled completions.")
     rng, made = random.Random(1), []
     for a, sign, b, c in _questions(source):
@@ -100,8 +100,13 @@ def _is_in_notation(source: str, question: str) -> bool:
     return "arithmetic" not in source and "-" in question
 
 
+def _toy(source: str) -> Any:
+    return toys.makers().get(source.removeprefix("generated:").removesuffix("/test"))
+
+
 def _rows(source: str) -> int:
-    require(source in _SOURCES, f"There is no generated task {source}. {suggest(source, _SOURCES)}")
+    sources = [f"generated:{task}{split}" for task in (*_TASKS, *toys.makers()) for split in ("", "/test")]
+    require(source in sources, f"There is no generated task {source}. {suggest(source, sources)}")
     return TEST_ROWS if source.endswith("/test") else TRAINING_ROWS
 
 
