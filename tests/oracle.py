@@ -40,10 +40,45 @@ CONFIGS = {
     "qwen2": lambda: transformers.Qwen2Config(**SIZES, rope_parameters={"rope_type": "default", "rope_theta": 50.0}),
     "qwen3": lambda: transformers.Qwen3Config(**SIZES, head_dim=16, tie_word_embeddings=True),
 }
+WINDOW = 8
+ALTERNATE = {"sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.5, 2.0], "long_factor": [4.0, 8.0, 9.0]}
+MORE_CONFIGS = {
+    "gemma3": lambda: transformers.Gemma3TextConfig(
+        **SIZES,
+        **ALTERNATE,
+        head_dim=16,
+        query_pre_attn_scalar=24,
+        rope_parameters={
+            "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 900.0},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 40.0},
+        },
+    ),
+    "mistral": lambda: transformers.MistralConfig(**SIZES, sliding_window=WINDOW),
+    "phi3": lambda: transformers.Phi3Config(
+        **SIZES,
+        sliding_window=WINDOW,
+        original_max_position_embeddings=256,
+        rope_parameters={**LONG_ROPE, "rope_theta": 200.0, "partial_rotary_factor": 0.75},
+    ),
+    "smollm3": lambda: transformers.SmolLM3Config(**SIZES | {"num_hidden_layers": 5}),
+    "olmo2": lambda: transformers.Olmo2Config(**SIZES),
+    "qwen3_moe": lambda: transformers.Qwen3MoeConfig(
+        **SIZES, num_experts=8, num_experts_per_tok=2, moe_intermediate_size=24, norm_topk_prob=True
+    ),
+    "qwen2_yarn": lambda: transformers.Qwen2Config(
+        **SIZES,
+        use_sliding_window=True,
+        sliding_window=WINDOW,
+        max_window_layers=1,
+        max_position_embeddings=256,
+        rope_parameters={"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64, "rope_theta": 90},
+    ),
+}
 
 
 def random_model(family, folder, tokenizer_folder, reward=False, **save_options):
-    config = CONFIGS[family]()
+    config = (CONFIGS | MORE_CONFIGS)[family]()
     config.num_labels = 1
     torch.manual_seed(0)
     model = (
@@ -67,6 +102,12 @@ def load(folder, reward=False):
     return model.eval()
 
 
+def greedy(model, prompt, count, size):
+    ids = torch.tensor(prompt, dtype=torch.long)[None]
+    options = {"do_sample": False, "max_new_tokens": count, "suppress_tokens": list(range(size, SIZES["vocab_size"]))}
+    return model.generate(ids, attention_mask=torch.ones_like(ids), **options)[0, len(prompt) :].tolist()
+
+
 def run(model, tokens):
     return model(torch.tensor(np.asarray(tokens), dtype=torch.long)[None]).logits[0]
 
@@ -85,12 +126,22 @@ def log_probs(model, prefix, tokens, size, temperature=1.0):
     return logits.log_softmax(-1)[torch.arange(len(tokens)), torch.tensor(tokens, dtype=torch.long)]
 
 
+def by_expert(tensors):
+    """transformers holds a layer's experts in two tensors, and stores them one by one."""
+    apart = {name: tensor for name, tensor in tensors.items() if ".experts." not in name}
+    for name in tensors.keys() - apart.keys():
+        stem, _, kind = name.rpartition(".")
+        kinds = ("gate_proj", "up_proj") if kind == "gate_up_proj" else (kind,)
+        for number, tensor in enumerate(tensors[name]):
+            apart |= {f"{stem}.{number}.{k}.weight": x for k, x in zip(kinds, tensor.chunk(len(kinds)), strict=True)}
+    return apart
+
+
 def assert_same_arrays(ours, specs, theirs, **tolerance):
     """`ours` has layers stacked; `theirs` is by checkpoint name."""
-    compared = set()
+    compared, theirs = set(), by_expert(theirs)
     for name, spec in specs.items():
-        array = np.asarray(ours[name])
-        for key, part in zip(spec.names_on_disk(), array if spec.stacked else [array], strict=True):
+        for key, part in spec.pieces(np.asarray(ours[name])).items():
             np.testing.assert_allclose(part, theirs[key].detach().numpy(), err_msg=key, **tolerance)
             compared.add(key)
     assert compared == set(theirs)

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import tokenizers
 
-from cooper_jax.nn.architecture import Architecture
+from cooper_jax.nn.families import architecture_of
 from cooper_jax.nn.huggingface import write_weights
 from cooper_jax.nn.network import EMBEDDING, VOCABULARY_HEAD, Heads, Network
 from cooper_jax.nn.tiny import SYMBOLS, tiny_config
@@ -50,7 +50,7 @@ def write_model(folder, script, template=CHAT, special=(), positions=1280):
     def weight(spec):
         return given.get(spec.name, np.full(spec.shape, spec.initial == "ones", np.float32))
 
-    network = Network(weight, Architecture.from_config(config), Heads(), SIZE, Hardware(fsdp=1).place())
+    network = Network(weight, architecture_of(config), Heads(), SIZE, Hardware(fsdp=1).place())
     write_weights(folder, specs_of(network), weights_of(network), np.float32)
     return folder
 

@@ -1,13 +1,11 @@
-"""Rotary positions, and attention over packed rows in which several sequences share one prefix."""
+"""Attention over packed rows in which several sequences share one prefix."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from cooper_jax.nn.architecture import Architecture
 from cooper_jax.parallel import Placement
 
 MASKED = -1e30  # Finite, so that a fully masked block gives zeros and not NaN.
@@ -27,43 +25,25 @@ class Layout(NamedTuple):
     tokens: Int[Array, "rows length"]
     positions: Int[Array, "rows length"]
     ends: Int[Array, "rows length"]
+    images: Float[Array, "rows length width"] | None = None  # What stands at each token that is part of an image.
 
 
-def visible(ends: Int[Array, "... length"]) -> Bool[Array, "... queries keys"]:
+class Window(NamedTuple):
+    """A sliding window. Branches lie one after another in a row, so it is by position and not by place."""
+
+    positions: Int[Array, "... length"]
+    expiries: Int[Array, "... length"]  # The first position that no longer sees this token.
+
+
+def visible(ends: Int[Array, "... length"], window: Window | None = None) -> Bool[Array, "... queries keys"]:
     places = jnp.arange(ends.shape[-1])
-    return (places <= places[:, None]) & (places[:, None] < ends[..., None, :])
+    seen = (places <= places[:, None]) & (places[:, None] < ends[..., None, :])
+    return seen if window is None else seen & (window.positions[..., None] < window.expiries[..., None, :])
 
 
 def last_reader(ends: Int[Array, "... tiles tile"]) -> Int[Array, "... tiles"]:
     """For each tile of keys, the last tile of queries that sees one. So does every tile from its own to that."""
     return (ends.max(axis=-1) - 1) // ends.shape[-1]
-
-
-def rope_frequencies(architecture: Architecture) -> np.ndarray:
-    width = architecture.head_width
-    frequencies = 1.0 / architecture.rope_theta ** (np.arange(0, width, 2) / width)
-    if scaling := architecture.llama3_rope:
-        # Llama 3 slows the long wavelengths by `factor`, keeps the short ones, and blends those between.
-        turns = scaling.original_max_position_embeddings * frequencies / (2 * np.pi)
-        kept = np.clip((turns - scaling.low_freq_factor) / (scaling.high_freq_factor - scaling.low_freq_factor), 0, 1)
-        frequencies = frequencies * (kept + (1 - kept) / scaling.factor)
-    return frequencies.astype(np.float32)
-
-
-class Rotation(NamedTuple):
-    cos: Float[Array, "rows length 1 half"]
-    sin: Float[Array, "rows length 1 half"]
-
-    @classmethod
-    def at(cls, positions: Int[Array, "rows length"], architecture: Architecture) -> "Rotation":
-        angles = positions[:, :, None, None].astype(jnp.float32) * rope_frequencies(architecture)
-        # Without the barrier, XLA fuses the sines into each use and computes them again for every head and layer.
-        return cls(*jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles))))
-
-    def apply(self, x: Float[Array, "rows length heads width"]) -> Float[Array, "rows length heads width"]:
-        first, second = jnp.split(x, 2, axis=-1)
-        halves = [first * self.cos - second * self.sin, second * self.cos + first * self.sin]
-        return jnp.concatenate(halves, axis=-1).astype(x.dtype)
 
 
 class Softmax(NamedTuple):
@@ -95,12 +75,14 @@ def dense_attention(
     values: Float[Array, "rows length kv_heads width"],
     ends: Int[Array, "rows length"],
     placement: Placement,
+    window: Window | None = None,
 ) -> Float[Array, "rows length heads width"]:
     """Every pair at once, for short rows, and as the reference for the kernels. Queries are already scaled."""
     (rows, length, heads, width), kv_heads = queries.shape, keys.shape[2]
     # With heads leading, and the queries that share a key folded together, the large scores are never transposed.
     grouped = queries.reshape(rows, length, kv_heads, -1).swapaxes(1, 2).reshape(rows, kv_heads, -1, width)
     scores = placement.matmul("rhqd,rhkd->rhqk", grouped, keys.swapaxes(1, 2), jnp.float32)
-    weights = jax.nn.softmax(jnp.where(jnp.repeat(visible(ends), heads // kv_heads, axis=1)[:, None], scores, MASKED))
+    seen = jnp.repeat(visible(ends, window), heads // kv_heads, axis=1)
+    weights = jax.nn.softmax(jnp.where(seen[:, None], scores, MASKED))
     attended = placement.matmul("rhqk,rhkd->rhqd", weights, values.swapaxes(1, 2))
     return attended.reshape(rows, kv_heads, length, -1).swapaxes(1, 2).reshape(queries.shape)

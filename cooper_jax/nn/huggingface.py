@@ -1,5 +1,6 @@
 """Hugging Face folders in and out. Weights are read from safetensors only, one shard of the mesh at a time."""
 
+import dataclasses
 import json
 import math
 import re
@@ -21,6 +22,9 @@ SINGLE_FILE, INDEX = "model.safetensors", "model.safetensors.index.json"
 SHARD_BYTES = 4 * 2**30
 
 _ROWS_COMPARED = 4096  # At a time.
+_DECODER = ("layers.", "embed_tokens.", "norm.")
+# A file may hold these unasked: tables that are computed, and the vision tower of a model that is used for text alone.
+_UNUSED = re.compile(r"rotary_emb\.inv_freq$|^(model\.)?(vision_tower|multi_modal_projector|vision_model|connector)\.")
 
 
 def read_json(path: Any) -> dict[str, Any]:
@@ -70,7 +74,7 @@ class WeightFiles:
     def check(self, specs: Mapping[str, WeightSpec], optional: set[str]) -> None:
         """Refuse a checkpoint whose names or shapes differ from its config's. `optional` names may be on one side."""
         expected = {name: spec.shape[spec.stacked :] for spec in specs.values() for name in spec.names_on_disk()}
-        stored = {name for name in self._tensors if not name.endswith("rotary_emb.inv_freq")}
+        stored = {name for name in self._tensors if name in expected or not _UNUSED.search(name)}
         for fault, names in (("lacks", expected.keys() - stored), ("has unknown weights", stored - expected.keys())):
             listed = sorted(names - optional)
             require(not listed, f"{self._folder} {fault}: {', '.join(listed[:5])} ({len(listed)} in all).")
@@ -82,24 +86,33 @@ class WeightFiles:
             )
 
     def read(self, spec: WeightSpec, like: jax.ShapeDtypeStruct) -> jax.Array:
-        tensors = [self._tensors[name] for name in spec.names_on_disk()]
+        names, axes = np.reshape(spec.names_on_disk(), spec.shape[: spec.stacked]), spec.stacked
 
         def read_shard(index: Any) -> np.ndarray:
-            if not spec.stacked:
-                return tensors[0][index].astype(like.dtype)
-            return np.stack([tensor[index[1:]].astype(like.dtype) for tensor in tensors[index[0]]])
+            own = names[index[:axes]]
+            parts = [self._tensors[name][index[axes:]].astype(like.dtype) for name in own.flat]
+            return np.stack(parts).reshape(*own.shape, *parts[0].shape) if axes else parts[0]
 
         return jax.make_array_from_callback(spec.shape, like.sharding, read_shard)
 
 
 def _canonical(key: str) -> str:
-    """Drop the prefixes that torch.compile and DDP leave, and restore the one that a bare decoder lacks."""
+    """Drop the prefixes that torch.compile and DDP leave, and give a decoder's weights one, wherever it stood."""
     key = re.sub(r"^(_orig_mod\.|module\.)+", "", key)
-    return f"model.{key}" if key.startswith(("layers.", "embed_tokens.", "norm.")) else key
+    key = re.sub(r"^(model\.(text|language)_model|language_model(\.model)?)\.", "", key)
+    return f"model.{key}" if key.startswith(_DECODER) else key
 
 
-def write_weights(folder: Path, specs: Mapping[str, WeightSpec], weights: Mapping[str, Any], dtype: Any) -> None:
+def as_stored(key: str, prefix: str) -> str:
+    """The inverse, for a family whose decoder has this prefix."""
+    return prefix + key.removeprefix("model.") if key.removeprefix("model.").startswith(_DECODER) else key
+
+
+def write_weights(
+    folder: Path, specs: Mapping[str, WeightSpec], weights: Mapping[str, Any], dtype: Any, prefix: str = "model."
+) -> None:
     """Write one file, or several with an index, holding no more than one of them in host memory."""
+    specs = {name: dataclasses.replace(spec, name=as_stored(name, prefix)) for name, spec in specs.items()}
     names = {key: name for name, spec in specs.items() for key in spec.names_on_disk()}
     split = split_state_dict_into_shards_factory(
         {key: specs[name].shape[specs[name].stacked :] for key, name in names.items()},
@@ -111,7 +124,7 @@ def write_weights(folder: Path, specs: Mapping[str, WeightSpec], weights: Mappin
         tensors: dict[str, np.ndarray] = {}
         for name in {names[key] for key in keys}:
             array = np.asarray(weights[name]).astype(dtype, order="C", copy=False)
-            tensors.update(zip(specs[name].names_on_disk(), array if specs[name].stacked else [array], strict=True))
+            tensors |= specs[name].pieces(array)
         save_file({key: tensors[key] for key in keys}, folder / file, metadata={"format": "pt"})
     if split.is_sharded:
         index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}

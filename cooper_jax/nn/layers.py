@@ -3,65 +3,56 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from cooper_jax.nn.architecture import Architecture
-from cooper_jax.nn.attention import Rotation
-from cooper_jax.nn.lora import DOWN, KEPT_DOWN, KEPT_UP, UP, Lora
-from cooper_jax.nn.weights import Source, WeightSpec, param
+from cooper_jax.nn.experts import Experts
+from cooper_jax.nn.lora import Lora
+from cooper_jax.nn.parts import ACTIVATIONS, Linear, RMSNorm
+from cooper_jax.nn.rope import Rotation
+from cooper_jax.nn.weights import Source
 from cooper_jax.parallel import Placement
 from cooper_jax.parallel.rules import Axes
 
 Extra = TypeVar("Extra")
 
-
-class Adapter(nnx.Module):
-    """A low-rank addition to a kernel. Decoding keeps it apart too: in bfloat16, a small change would round away."""
-
-    def __init__(self, source: Source, kernel: WeightSpec, suffixes: tuple[str, str], rank: int, scale: float) -> None:
-        (layers, out, into), (_, out_axis, in_axis) = kernel.shape, kernel.axes
-        down, up = (kernel.name + suffix for suffix in suffixes)
-        self.down = param(source, WeightSpec(down, (layers, rank, into), (None, None, in_axis)))
-        self.up = param(source, WeightSpec(up, (layers, out, rank), (None, out_axis, None), "zeros"))
-        self.axes, self.scale = (out_axis, in_axis), scale
-
-    def __call__(self, x: Float[Array, "... in"], placement: Placement) -> Float[Array, "... out"]:
-        down = placement.gathered(self.down[...], None, self.axes[1])
-        up = placement.gathered(self.up[...], self.axes[0], None)
-        return placement.project(placement.project(x, down) * self.scale, up)
+# Their names in a checkpoint: before attention, after it, before the MLP and after it.
+_NORMS = {
+    "before": ("input", "", "post_attention", ""),
+    "after": ("", "post_attention", "", "post_feedforward"),
+    "around": ("input", "post_attention", "pre_feedforward", "post_feedforward"),
+}
 
 
-class Linear(nnx.Module):
-    """The kernel is [layers, out, in], as checkpoints store it."""
+class Projections(nnx.Module):
+    """Several of one input, by a kernel each, or by one that holds them all."""
 
-    def __init__(
-        self, source: Source, name: str, shape: tuple[int, int, int], axes: Axes, bias: bool, lora: Lora, kept_rank: int
-    ) -> None:
-        kernel = WeightSpec(f"{name}.weight", shape, (None, *axes))
-        self.kernel, self.axes = param(source, kernel), axes
-        self.bias = param(source, WeightSpec(f"{name}.bias", shape[:2], (None, axes[0]), "zeros")) if bias else None
-        self.kept = Adapter(source, kernel, (KEPT_DOWN, KEPT_UP), kept_rank, 1.0) if kept_rank else None
-        self.lora = Adapter(source, kernel, (DOWN, UP), lora.rank, lora.scale) if lora.rank else None
+    def __init__(self, linear: Callable[[str, int], Linear], widths: dict[str, int], fused_as: str) -> None:
+        self.widths = tuple(widths.values())
+        kernels = {fused_as: sum(self.widths)} if fused_as else widths
+        self.linears = nnx.List([linear(name, width) for name, width in kernels.items()])
 
-    def __call__(self, x: Float[Array, "... in"], placement: Placement) -> Float[Array, "... out"]:
-        y = placement.project(x, placement.gathered(self.kernel[...], *self.axes))
-        for adapter in (self.kept, self.lora):
-            y = y if adapter is None else y + adapter(x, placement)
-        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
+    def __call__(self, x: Float[Array, "... in"], placement: Placement) -> list[Array]:
+        outputs = [linear(x, placement) for linear in self.linears]
+        cuts = [sum(self.widths[:count]) for count in range(1, len(self.widths))]
+        return outputs if len(outputs) == len(self.widths) else jnp.split(outputs[0], cuts, axis=-1)
 
 
-class RMSNorm(nnx.Module):
-    def __init__(self, source: Source, name: str, shape: tuple[int, ...], epsilon: float) -> None:
-        self.scale = param(source, WeightSpec(f"{name}.weight", shape, (None,) * len(shape), "ones"))
-        self.epsilon = epsilon
+class Mlp(nnx.Module):
+    def __init__(self, linear: Callable[..., Linear], a: Architecture) -> None:
+        self.activation = a.activation
+        self.inputs = Projections(
+            lambda name, out: linear(f"mlp.{name}", out, a.width, ("mlp", "embed"), a.mlp_bias),
+            {"gate_proj": a.mlp_width, "up_proj": a.mlp_width},
+            "gate_up_proj" * a.fused,
+        )
+        self.down = linear("mlp.down_proj", a.width, a.mlp_width, ("embed", "mlp"), a.mlp_bias)
 
-    def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-        exact = x.squeeze().astype(jnp.float32)  # With an axis of 1, a CPU sums the gradients 20 times more slowly.
-        normalised = exact * jax.lax.rsqrt(jnp.mean(exact * exact, axis=-1, keepdims=True) + self.epsilon)
-        return (normalised * self.scale[...].astype(x.dtype)).astype(x.dtype).reshape(x.shape)
+    def __call__(self, x: Float[Array, "rows length width"], placement: Placement) -> Float[Array, "rows length width"]:
+        gate, up = self.inputs(x, placement)
+        return self.down(placement.constrain(ACTIVATIONS[self.activation](gate) * up, "batch", None, "mlp"), placement)
 
 
 class Layer(nnx.Module):
@@ -73,20 +64,22 @@ class Layer(nnx.Module):
             return Linear(source, f"model.layers.N.{name}", (a.layers, out, into), axes, bias, lora, kept_rank)
 
         def norm(name: str, width: int) -> RMSNorm:
-            return RMSNorm(source, f"model.layers.N.{name}", (a.layers, width), a.norm_epsilon)
+            return RMSNorm(source, f"model.layers.N.{name}", (a.layers, width), a)
 
-        self.head_width = a.head_width
-        self.attention_norm = norm("input_layernorm", a.width)
-        self.query = linear("self_attn.q_proj", query_width, a.width, ("heads", "embed"), a.qkv_bias)
-        self.key = linear("self_attn.k_proj", kv_width, a.width, ("heads", "embed"), a.qkv_bias)
-        self.value = linear("self_attn.v_proj", kv_width, a.width, ("heads", "embed"), a.qkv_bias)
+        self.head_width, self.query_scale = a.head_width, a.query_scale
+        self.inputs = Projections(
+            lambda name, out: linear(f"self_attn.{name}", out, a.width, ("heads", "embed"), a.qkv_bias),
+            {"q_proj": query_width, "k_proj": kv_width, "v_proj": kv_width},
+            "qkv_proj" * a.fused,
+        )
         self.output = linear("self_attn.o_proj", a.width, query_width, ("embed", "heads"), a.output_bias)
-        self.query_norm = norm("self_attn.q_norm", a.head_width) if a.qk_norm else None
-        self.key_norm = norm("self_attn.k_norm", a.head_width) if a.qk_norm else None
-        self.mlp_norm = norm("post_attention_layernorm", a.width)
-        self.gate = linear("mlp.gate_proj", a.mlp_width, a.width, ("mlp", "embed"), a.mlp_bias)
-        self.up = linear("mlp.up_proj", a.mlp_width, a.width, ("mlp", "embed"), a.mlp_bias)
-        self.down = linear("mlp.down_proj", a.width, a.mlp_width, ("embed", "mlp"), a.mlp_bias)
+        normed = (query_width, kv_width) if a.qk_norm == "whole" else (a.head_width, a.head_width)
+        self.query_norm = norm("self_attn.q_norm", normed[0]) if a.qk_norm else None
+        self.key_norm = norm("self_attn.k_norm", normed[1]) if a.qk_norm else None
+        self.mlp = Experts(source, a, a.routing) if a.routing else Mlp(linear, a)
+        self.before_attention, self.after_attention, self.before_mlp, self.after_mlp = (
+            norm(f"{name}_layernorm", a.width) if name else None for name in _NORMS[a.norms]
+        )
 
     def __call__(
         self,
@@ -96,20 +89,21 @@ class Layer(nnx.Module):
         placement: Placement,
     ) -> tuple[Float[Array, "rows length width"], Extra]:
         """Apply one slice of the stack. `attend(queries, keys, values)` is all that training and decoding vary."""
-        normed = self.attention_norm(x)
-
-        def heads(projection: Linear) -> Array:
-            split = projection(normed, placement).reshape(*x.shape[:2], -1, self.head_width)
-            return placement.constrain(split, "batch", None, "heads")
-
-        queries, keys, values = heads(self.query), heads(self.key), heads(self.value)
-        if self.query_norm is not None and self.key_norm is not None:
-            queries, keys = self.query_norm(queries), self.key_norm(keys)
+        queries, keys, values = (
+            placement.constrain(each.reshape(*x.shape[:2], -1, self.head_width), "batch", None, "heads")
+            for each in self.inputs(_normed(x, self.before_attention), placement)
+        )
+        queries, keys = _normed(queries, self.query_norm), _normed(keys, self.key_norm)
+        queries = queries if self.query_scale == 1 else queries * self.query_scale
         attended, extra = attend(rotation.apply(queries), rotation.apply(keys), values)
         attended = placement.constrain(attended.reshape(*x.shape[:2], -1), "batch", None, "heads")
-        x = placement.constrain(x + self.output(attended, placement), "batch")
+        x = placement.constrain(x + _normed(self.output(attended, placement), self.after_attention), "batch")
+        added = _normed(self.mlp(_normed(x, self.before_mlp), placement), self.after_mlp)
+        return placement.constrain(x + added, "batch"), extra
 
-        normed = self.mlp_norm(x)
-        hidden = jax.nn.silu(self.gate(normed, placement)) * self.up(normed, placement)
-        hidden = placement.constrain(hidden, "batch", None, "mlp")
-        return placement.constrain(x + self.down(hidden, placement), "batch"), extra
+
+def _normed(x: Array, norm: RMSNorm | None) -> Array:
+    """A norm that is wider than a head spans all of them."""
+    if norm is None:
+        return x
+    return norm(x if x.shape[-1] == norm.scale.shape[-1] else x.reshape(*x.shape[:2], -1)).reshape(x.shape)

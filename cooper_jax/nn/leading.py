@@ -21,7 +21,15 @@ BRANCHES = 6
 class Softmax(NamedTuple):
     placement: Placement
     token_count: int
+    placeholder: int | None
     temperature: float
+
+
+def of_written_tokens(logits: Float[Array, "... vocab"], token_count: int, placeholder: int | None) -> Array:
+    """Without the ids that pad the vocabulary, or the one that stands for an image."""
+    ids = jnp.arange(logits.shape[-1])
+    logits = logits if placeholder is None else jnp.where(ids == placeholder, MASKED, logits)
+    return jnp.where(ids < token_count, logits, MASKED) if token_count < len(ids) else logits
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -40,8 +48,7 @@ def _forward(softmax: Softmax, hidden: Array, table: Array, targets: Array, coun
     def of_first(size: int) -> tuple[Array, Array]:
         ids = jnp.arange(len(table))
         logits = softmax.placement.matmul("ti,vi->tv", hidden[:size], table, jnp.float32) / softmax.temperature
-        if softmax.token_count < len(table):
-            logits = jnp.where(ids < softmax.token_count, logits, MASKED)
+        logits = of_written_tokens(logits, softmax.token_count, softmax.placeholder)
         log_total = jax.nn.logsumexp(logits, axis=1, keepdims=True)
         log_probs = jnp.take_along_axis(logits, targets[:size, None], axis=1) - log_total
         slopes = (ids == targets[:size, None]) - jnp.exp(logits - log_total)

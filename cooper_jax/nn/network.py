@@ -1,18 +1,24 @@
-"""One decoder for Llama, Qwen2 and Qwen3, with a vocabulary head, a scalar head, or both."""
+"""One decoder for every family, with a vocabulary head, a scalar head, or both."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from cooper_jax.nn.architecture import Architecture
-from cooper_jax.nn.attention import ATTENDED, MASKED, Layout, Rotation
+from cooper_jax.nn.attention import ATTENDED, Layout
 from cooper_jax.nn.kernels import attention
-from cooper_jax.nn.layers import Layer, RMSNorm
-from cooper_jax.nn.leading import Softmax, leading_log_probs
+from cooper_jax.nn.layers import Layer
+from cooper_jax.nn.leading import Softmax, leading_log_probs, of_written_tokens
 from cooper_jax.nn.lora import Lora, kept_rank
+from cooper_jax.nn.parts import RMSNorm
+from cooper_jax.nn.rope import Rotation
+from cooper_jax.nn.vision import Tower
 from cooper_jax.nn.weights import Source, Weights, WeightSpec, param
 from cooper_jax.parallel import Placement, cpu
 
@@ -52,36 +58,52 @@ class Network(nnx.Module):
         width, table = architecture.width, (architecture.vocab_size, architecture.width)
         self.embedding = param(source, WeightSpec(EMBEDDING, table, ("vocab", "embed")))
         self.layers = Layer(source, architecture, lora, kept_rank)
-        self.norm = RMSNorm(source, "model.norm", (width,), architecture.norm_epsilon)
+        self.norm = RMSNorm(source, "model.norm", (width,), architecture)
         untied = heads.vocabulary and not architecture.tied_embeddings
         self.unembedding = param(source, WeightSpec(VOCABULARY_HEAD, table, ("vocab", "embed"))) if untied else None
         scalar = WeightSpec(SCALAR_HEAD, (1, width), (None, None), "zeros")
         self.scalar_head = param(source, scalar) if heads.scalar else None
+        self.tower = Tower(source, architecture.vision, width) if architecture.vision else None
+        self.placeholder = architecture.vision and architecture.vision.placeholder
 
     def rebuilt(self, weights: Weights, placement: Placement, lora: Lora) -> "Network":
         sizes = self.architecture, self.heads, self.token_count
         return Network(lambda spec: weights[spec.name], *sizes, placement, lora, kept_rank(weights))
 
-    def embed(self, tokens: Int[Array, "rows length"]) -> Float[Array, "rows length width"]:
-        placement = self.placement
+    def embed(
+        self, tokens: Int[Array, "rows length"], images: Array | None = None
+    ) -> Float[Array, "rows length width"]:
+        """A negative token is part of an image, and takes its vector from `images`."""
+        placement, scale = self.placement, self.architecture.embedding_scale
         table = cpu.as_bits(placement, self.embedding[...])
-        vectors = cpu.from_bits(table[placement.constrain(tokens, "batch_at_vocab")]).astype(placement.dtype)
-        return placement.constrain(placement.constrain(vectors, "batch_at_vocab"), "batch")
+        ids = tokens if images is None else jnp.maximum(tokens, 0)
+        vectors = cpu.from_bits(table[placement.constrain(ids, "batch_at_vocab")]).astype(placement.dtype)
+        vectors = placement.constrain(placement.constrain(vectors, "batch_at_vocab"), "batch")
+        vectors = vectors if scale == 1 else vectors * scale
+        return vectors if images is None else jnp.where(tokens[..., None] < 0, images.astype(vectors.dtype), vectors)
 
     def __call__(self, layout: Layout) -> Float[Array, "rows length width"]:
-        rotation = Rotation.at(layout.positions, self.architecture)
+        kinds, length = self.architecture.kinds, layout.tokens.shape[1]
+        ropes, rope_of = _distinct([kind.rope for kind in kinds])
+        windows, window_of = _distinct([kind.window if kind.window < length else 0 for kind in kinds])
+        rotations = [Rotation.at(layout.positions, rope) for rope in ropes]
+        attentions = [partial(attention, layout=layout, placement=self.placement, window_size=n) for n in windows]
         layers, whole = cpu.scanned(self.placement, self.layers)
 
-        def attend(queries: Array, keys: Array, values: Array) -> tuple[Array, None]:
-            return attention(queries, keys, values, layout, self.placement), None
+        def apply(x: Array, own: tuple[Layer, Any, Any]) -> tuple[Array, None]:
+            layer, rope, window = own
 
-        def apply(x: Array, layer: Layer) -> tuple[Array, None]:
+            def attend(*heads: Array) -> tuple[Array, None]:
+                return attentions[0](*heads) if window is None else jax.lax.switch(window, attentions, *heads), None
+
+            rotation = rotations[0] if rope is None else jax.tree.map(partial(jax.lax.select_n, rope), *rotations)
             return whole(layer)(x, rotation, attend, self.placement)
 
         shallow = self.architecture.layers <= 4  # Unrolling saves copies, but more layers would compile too slowly.
         kept = None if self.placement.remat else _COSTLY
         step = jax.checkpoint(apply, prevent_cse=False, policy=kept) if self.placement.remat or not shallow else apply
-        return self.norm(jax.lax.scan(step, self.embed(layout.tokens), layers, unroll=shallow)[0])
+        embedded = self.embed(layout.tokens, layout.images)
+        return self.norm(jax.lax.scan(step, embedded, (layers, rope_of, window_of), unroll=shallow)[0])
 
     def scalars(self, hidden: Float[Array, "... width"]) -> Float[Array, "..."]:
         assert self.scalar_head is not None, "This network has no scalar head."
@@ -93,8 +115,7 @@ class Network(nnx.Module):
 
     def logits(self, hidden: Float[Array, "rows length width"]) -> Float[Array, "rows length vocab"]:
         logits = self.placement.project(self.placement.constrain(hidden, "batch_at_vocab"), self.table, jnp.float32)
-        if self.token_count < self.architecture.vocab_size:
-            logits = jnp.where(jnp.arange(logits.shape[-1]) < self.token_count, logits, MASKED)
+        logits = of_written_tokens(logits, self.token_count, self.placeholder)
         return self.placement.constrain(logits, "batch_at_vocab", None, "vocab")
 
     def log_probs(
@@ -129,7 +150,7 @@ class Network(nnx.Module):
         )
 
         if cpu.keeps_logits(self.placement, rows, length * self.architecture.vocab_size):
-            softmax = Softmax(self.placement, self.token_count, temperature)
+            softmax = Softmax(self.placement, self.token_count, self.placeholder, temperature)
             leading = leading_log_probs(softmax, hidden[0, order[0]], self.table, targets[0, order[0]], seen[0, -1])
             return jnp.where(wanted, leading[place], 0.0)
 
@@ -148,6 +169,12 @@ class Network(nnx.Module):
             ordered = jax.lax.map(jax.checkpoint(unless_empty), pieces)
         restored = jnp.take_along_axis(ordered.swapaxes(0, 1).reshape(rows, length), place, axis=1)
         return jnp.where(wanted, restored, 0.0)
+
+
+def _distinct(of_layers: list[Any]) -> tuple[list[Any], np.ndarray | None]:
+    """The distinct values and, if there are several, which of them each layer has."""
+    values = list(dict.fromkeys(of_layers))
+    return values, np.array(list(map(values.index, of_layers)), np.int32) if len(values) > 1 else None
 
 
 def logit_chunk(rows: int, length: int, vocab_size: int, placement: Placement) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from cooper_jax.errors import InputError, require
-from cooper_jax.nn.huggingface import read_json
+from cooper_jax.nn.huggingface import as_stored, read_json
 from cooper_jax.nn.lora import DOWN, KEPT_DOWN, KEPT_UP, UP, Lora, initial_value, is_adapter, is_kept, keep, kept_rank
 from cooper_jax.nn.weights import Weights, WeightSpec
 from cooper_jax.parallel import Placement
@@ -54,7 +55,7 @@ class Adapter:
         require("://" not in base, f"The base in {folder / CONFIG} must be a hub name or a folder on this machine.")
         self.base: str = f"{base}@{revision}" if revision else base
 
-    def read(self, specs: Mapping[str, WeightSpec], placement: Placement) -> Weights:
+    def read(self, specs: Mapping[str, WeightSpec], placement: Placement, prefix: str) -> Weights:
         """A kernel that it does not adapt gets a new adapter, which changes nothing yet."""
         try:
             tensors = load_file(self._folder / WEIGHTS)
@@ -63,7 +64,7 @@ class Adapter:
         weights: dict[str, Any] = {}
         for spec in (spec for name, spec in specs.items() if is_adapter(name)):
             stack = initial_value(spec)
-            for layer, key in zip(stack, _keys(spec.name, len(stack)), strict=True):
+            for layer, key in zip(stack, _keys(as_stored(spec.name, prefix), len(stack)), strict=True):
                 found = tensors.pop(key, layer)
                 require(
                     found.shape == layer.shape, f"{key} in {self._folder} has shape {found.shape}, not {layer.shape}."
@@ -78,18 +79,20 @@ class Adapter:
         return weights
 
 
-def write_adapter(folder: Path, weights: Weights, lora: Lora, base: str, revision: str | None) -> None:
+def write_adapter(folder: Path, weights: Weights, lora: Lora, base: str, revision: str | None, prefix: str) -> None:
     """Any adapters that were kept from earlier runs join this one, which then has their ranks added up."""
     if kept_rank(weights):
         joined = {name: weight for name, weight in keep(weights, lora).items() if is_kept(name)}
         weights = {name.replace(KEPT_DOWN, DOWN).replace(KEPT_UP, UP): weight for name, weight in joined.items()}
         lora = Lora(kept_rank(joined), float(kept_rank(joined)))
-    stacks = {name: np.asarray(weight, np.float32) for name, weight in weights.items() if is_adapter(name)}
+    stacks = {as_stored(name, prefix): np.asarray(x, np.float32) for name, x in weights.items() if is_adapter(name)}
     tensors = {key: layer for name, x in stacks.items() for key, layer in zip(_keys(name, len(x)), x, strict=True)}
     save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
     config: dict[str, Any] = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": lora.rank, "lora_alpha": lora.alpha}
     config |= {"base_model_name_or_path": base, "revision": revision}
-    config["target_modules"] = sorted({name.split(".")[-3] for name in stacks})
+    modules = sorted({name.split(".")[-3] for name in stacks})
+    # A vision tower has modules of the same names, and PEFT takes a string as a pattern for the whole path.
+    config["target_modules"] = modules if prefix == "model." else rf"{re.escape(prefix)}.*\.({'|'.join(modules)})"
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import tokenizers
 
 from cooper_jax.errors import require
-from cooper_jax.nn.architecture import Architecture
+from cooper_jax.nn.families import architecture_of
 from cooper_jax.nn.huggingface import write_weights
 from cooper_jax.nn.network import Heads, Network
 from cooper_jax.nn.weights import WeightSpec, specs_of, weights_of
@@ -66,7 +66,7 @@ def write_tiny_model(folder: Path, layers: int = 3, width: int = 64, heads: int 
         generator = np.random.default_rng([seed, zlib.crc32(spec.name.encode())])
         return generator.normal(0.0, 0.5 * spec.shape[-1] ** -0.5, spec.shape).astype(np.float32)
 
-    network = Network(draw, Architecture.from_config(config), Heads(), VOCAB_SIZE, Hardware().place())
+    network = Network(draw, architecture_of(config), Heads(), VOCAB_SIZE, Hardware().place())
     write_weights(folder, specs_of(network), weights_of(network), np.float32)
 
 

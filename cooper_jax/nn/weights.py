@@ -1,11 +1,13 @@
 """Weights by name. A network asks a `Source` for each one, so the same code builds it from a file, from nothing, or
 as shapes alone; and optimisers, checkpoints and exports see a flat dictionary that does not depend on Flax."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import jax
+import numpy as np
 from flax import nnx
 
 from cooper_jax.parallel.rules import Axes
@@ -13,22 +15,28 @@ from cooper_jax.parallel.rules import Axes
 Module = TypeVar("Module")
 Weights: TypeAlias = dict[str, jax.Array]
 
+_EVERY = re.compile(r"\.[NE]\.")
+
 
 @dataclass(frozen=True)
 class WeightSpec:
-    name: str  # As in a Hugging Face checkpoint. "model.layers.N." stands for every layer, stacked on the first axis.
+    # As in a Hugging Face checkpoint. ".N." stands for every layer and ".E." for every expert, on the first axes.
+    name: str
     shape: tuple[int, ...]
     axes: Axes
     initial: Literal["normal", "zeros", "ones"] = "normal"
 
     @property
-    def stacked(self) -> bool:
-        return ".N." in self.name
+    def stacked(self) -> int:
+        """The number of those axes."""
+        return len(_EVERY.findall(self.name))
 
     def names_on_disk(self) -> list[str]:
-        if not self.stacked:
-            return [self.name]
-        return [self.name.replace(".N.", f".{layer}.") for layer in range(self.shape[0])]
+        return [_EVERY.sub(".{}.", self.name).format(*at) for at in np.ndindex(self.shape[: self.stacked])]
+
+    def pieces(self, array: np.ndarray) -> dict[str, np.ndarray]:
+        """The weight's value as a checkpoint holds it."""
+        return dict(zip(self.names_on_disk(), array.reshape(-1, *self.shape[self.stacked :]), strict=True))
 
 
 Source: TypeAlias = Callable[[WeightSpec], Any]

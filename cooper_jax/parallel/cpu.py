@@ -48,14 +48,14 @@ def make_room(placement: "Placement") -> None:
         release_spare_memory()
 
 
-def computed_once(placement: "Placement", arrays: Any, tokens: jax.Array) -> Any:
+def computed_once(placement: "Placement", arrays: Any, positions: jax.Array) -> Any:
     """A CPU's compiler looks through `optimization_barrier`, and would compute `arrays` again inside each use.
 
-    It cannot look through a branch, and does not know that token ids are never negative.
+    It cannot look through a branch, and does not know that positions are never negative.
     """
     if placement.platform != "cpu":
         return arrays
-    return jax.lax.cond(tokens.min() >= 0, lambda: arrays, lambda: jax.tree.map(jnp.zeros_like, arrays))
+    return jax.lax.cond(positions.min() >= 0, lambda: arrays, lambda: jax.tree.map(jnp.zeros_like, arrays))
 
 
 def as_bits(placement: "Placement", weights: Any) -> Any:
@@ -87,6 +87,13 @@ def scanned(placement: "Placement", stacks: Any) -> tuple[Any, Callable[[Any], A
         return jax.tree.map(lambda stack, own: _taken(stack, own) if is_indexed(stack) else own, stacks, piece)
 
     return jax.tree.map(lambda stack: jnp.arange(len(stack)) if is_indexed(stack) else stack, stacks), whole
+
+
+def slice_of(placement: "Placement", stack: jax.Array, index: jax.Array) -> jax.Array:
+    """`stack[index]`, inside a loop."""
+    if placement.platform == "cpu" and stack.dtype == jnp.bfloat16:
+        return _taken(stack, index)
+    return jax.lax.dynamic_index_in_dim(stack, index, keepdims=False)
 
 
 def _taken(stack: jax.Array, index: jax.Array) -> jax.Array:

@@ -18,6 +18,9 @@ RULES: Mapping[str, tuple[str, ...]] = {
     # The vocabulary's table stays where it is and the rows come to it, since they are far smaller.
     "vocab": ("fsdp", "tensor"),
     "batch_at_vocab": ("data",),
+    # So do the experts.
+    "experts": ("fsdp", "tensor"),
+    "batch_at_experts": ("data",),
     # The sampler's cache lies so, however the weights that decode are laid out.
     "cached_batch": ("data", "fsdp"),
     "cached_heads": ("tensor",),
@@ -29,6 +32,8 @@ DECODING_RULES: Mapping[str, tuple[str, ...]] = {
     "embed": (),
     "vocab": ("tensor",),
     "batch_at_vocab": RULES["batch"],
+    "experts": ("tensor",),
+    "batch_at_experts": RULES["batch"],
 }
 
 # Weights that are too large for that are split along fsdp as they are along tensor, and the rows come to them.

@@ -7,7 +7,7 @@ from typing import Any
 
 from cooper_jax.config import ROOT, load_config
 from cooper_jax.errors import InputError, require, suggest
-from cooper_jax.nn.architecture import Architecture
+from cooper_jax.nn.families import architecture_of, as_used
 from cooper_jax.nn.huggingface import read_json
 from cooper_jax.nn.lora import Lora
 from cooper_jax.nn.network import Heads, Network
@@ -25,7 +25,7 @@ class Outline(Origin):
     def __init__(self, source: str, role: str, tokenizer: Tokenizer) -> None:
         self.source, self.tokenizer, self._scores = source, tokenizer, role == "reward"
         config, settings = _description(source, role)
-        self.architecture = Architecture.from_config(config)
+        self.architecture = architecture_of(as_used(config))
         self.settings = {name: value for name, value in settings.items() if name != "prompt"}
 
     @property

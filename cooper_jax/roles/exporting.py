@@ -18,8 +18,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from cooper_jax.errors import InputError, require
+from cooper_jax.nn.families import PART_OF, family_of
 from cooper_jax.nn.huggingface import WeightFiles, write_weights
-from cooper_jax.nn.lora import Lora, is_adapter, is_kept, merge
+from cooper_jax.nn.lora import is_adapter, is_kept, merge
 from cooper_jax.nn.network import VOCABULARY_HEAD, Heads, Network
 from cooper_jax.nn.peft import write_adapter
 from cooper_jax.nn.weights import specs_of, weights_of
@@ -28,7 +29,7 @@ from cooper_jax.sampling import Sampling
 from cooper_jax.storage.folder import TRAINED_QUESTIONS
 from cooper_jax.storage.naming import folder_of
 
-_WITNESS = "model.layers.N.self_attn.v_proj.weight"  # Small, and changed by any training.
+_WITNESS = "model.layers.N.self_attn.o_proj.weight"  # Small, and changed by any training.
 
 
 def export(
@@ -36,25 +37,32 @@ def export(
 ) -> None:
     """`template` takes the place of the tokenizer's chat template."""
     target = check_export_folder(folder)
-    plain = network.rebuilt(merge(weights_of(network), network.lora), network.placement, Lora())
+    origin = origin if network.heads.vocabulary else origin.without_tower()  # transformers has no scorer that sees.
+    merged, sizes = merge(weights_of(network), network.lora), (network.heads, network.token_count, network.placement)
+    plain = Network(lambda spec: merged[spec.name], origin.architecture, *sizes)
     with _drafting(target) as draft:
         _describe(draft, origin, plain.heads, settings)
         if template:
             (draft / "chat_template.jinja").write_text(template, encoding="utf-8")
-        write_weights(draft, specs_of(plain), weights_of(plain), np.float32)
+        write_weights(draft, specs_of(plain), weights_of(plain), np.float32, family_of(origin.config).prefix)
 
 
 def export_adapter(
     network: Network, origin: Origin, settings: Mapping[str, Any], folder: str | os.PathLike[str]
 ) -> None:
     """Of a run's policy."""
+    require(
+        PART_OF not in origin.config,
+        f"{origin.source} adapts only the decoder of a {origin.config.get(PART_OF)} model, and PEFT would load all "
+        "of it. Export the whole model, without --adapter.",
+    )
     target, base = check_export_folder(folder), _base_of(origin)
     if not base[1]:
         _check_base(network, base[0])
     with _drafting(target) as draft:
         _describe(draft, origin, network.heads, settings)
         (draft / "config.json").unlink()  # With one, transformers would look here for the base's weights too.
-        write_adapter(draft, weights_of(network), network.lora, *base)
+        write_adapter(draft, weights_of(network), network.lora, *base, family_of(origin.config).prefix)
 
 
 def _base_of(origin: Origin) -> tuple[str, str | None]:

@@ -65,10 +65,21 @@ def forward_flops(network: Network, sequences: Iterable[tuple[np.ndarray, int]])
     spans = [(0, length) for length in {prefix.tobytes(): len(prefix) for prefix, _ in pairs}.values()]
     spans += [(len(prefix), count) for prefix, count in pairs]
     tokens = sum(count for _, count in spans)
-    attended = sum(count * start + count * (count + 1) // 2 for start, count in spans)
+    windows = Counter(kind.window or sizes.max_positions for kind in sizes.kinds)
+    attended = sum(
+        layers * (_pairs(start + count, window) - _pairs(start, window))
+        for window, layers in windows.items()
+        for start, count in spans
+    )
     predicted = sum(count for _, count in pairs) if network.heads.vocabulary else 0
-    per_layer = tokens * sizes.layer_parameters + attended * 2 * sizes.heads * sizes.head_width
-    return 2 * (sizes.layers * per_layer + predicted * sizes.width * sizes.vocab_size)
+    in_layers = sizes.layers * tokens * sizes.used_layer_parameters + attended * 2 * sizes.heads * sizes.head_width
+    return 2 * (in_layers + predicted * sizes.width * sizes.vocab_size)
+
+
+def _pairs(length: int, window: int) -> int:
+    """Of a query and a key that it sees, in a sequence."""
+    full = min(length, window)
+    return full * (full + 1) // 2 + (length - full) * window
 
 
 def peak_rate(placement: Placement) -> float:

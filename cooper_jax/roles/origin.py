@@ -1,5 +1,6 @@
 """Where a model comes from: a hub name, a Hugging Face folder, a PEFT adapter or a run folder."""
 
+import copy
 import dataclasses
 import functools
 import json
@@ -14,7 +15,7 @@ import numpy as np
 
 from cooper_jax.errors import InputError, require
 from cooper_jax.nn import hub
-from cooper_jax.nn.architecture import CLASS_PREFIXES, Architecture, rope_for_transformers_4
+from cooper_jax.nn.families import architecture_of, as_used, family_of
 from cooper_jax.nn.huggingface import WeightFiles, read_json
 from cooper_jax.nn.lora import Lora, initial_value, is_adapter, is_kept, keep, merge
 from cooper_jax.nn.network import SCALAR_HEAD, VOCABULARY_HEAD, Heads, Network
@@ -62,9 +63,9 @@ class Origin:
             self._describe_by_base(self._adapter)
         require((self.folder / "config.json").exists(), f"{source} is not a model: it has no config.json or run.json.")
 
-        self.config = read_json(self.folder / "config.json")
+        self.config = as_used(read_json(self.folder / "config.json"))
         try:
-            self.architecture = Architecture.from_config(self.config)
+            self.architecture = architecture_of(self.config)
         except InputError as error:
             raise InputError(f"Cannot use {source}: {error}") from None
         self.generation_config, self.settings = map(self._optional, ("generation_config.json", SETTINGS_FILE))
@@ -92,6 +93,13 @@ class Origin:
             if file.suffix in (".json", ".jinja", ".txt") and file.is_file():
                 Path(self._copy.name, file.name).write_bytes(file.read_bytes())
         self.folder = Path(self._copy.name)
+
+    def without_tower(self) -> "Origin":
+        """The description of its decoder alone."""
+        blind = copy.copy(self)
+        blind.config = as_used(self.config, sees=False)
+        blind.architecture = architecture_of(blind.config)
+        return blind
 
     @property
     def heads(self) -> Heads:
@@ -159,9 +167,9 @@ class Origin:
     def write_description(self, folder: Path, heads: Heads, settings: Mapping[str, Any]) -> None:
         """Everything that a Hugging Face folder needs except the weights."""
         config = {key: value for key, value in self.config.items() if key not in ("torch_dtype", "auto_map")}
-        kind = "ForCausalLM" if heads.vocabulary else "ForSequenceClassification"
-        config |= {"architectures": [CLASS_PREFIXES[self.architecture.family] + kind], "dtype": "float32"}
-        config |= rope_for_transformers_4(config)
+        family = family_of(config)
+        config |= {"architectures": [family.writer if heads.vocabulary else family.scorer], "dtype": "float32"}
+        config |= family.for_transformers_4(config)
         if not heads.vocabulary:
             # transformers finds the last token by the pad id, and needs one to score a batch.
             pad = self.tokenizer.pad_id if self.tokenizer.pad_id is not None else self.tokenizer.eos_ids[0]
@@ -178,7 +186,8 @@ class Origin:
             return self._from_run(weights_of(self.shapes(self.heads, placement, dtype, self.lora)))
         like = self.shapes(heads, placement, dtype, self.lora if self._adapter else lora)
         weights = self.base._saved(heads, placement, dtype, lora) if self.base else self._from_files(like)
-        return weights | (self._adapter.read(specs_of(like), placement) if self._adapter else {})
+        prefix = family_of(self.config).prefix
+        return weights | (self._adapter.read(specs_of(like), placement, prefix) if self._adapter else {})
 
     def _from_files(self, like: Network) -> Weights:
         commit = self.commit

@@ -14,17 +14,20 @@ import numpy as np
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float, Int, UInt32
 
-from cooper_jax.nn.attention import Rotation
+from cooper_jax.nn.architecture import LayerKind
 from cooper_jax.nn.layers import Layer
 from cooper_jax.nn.network import Network
+from cooper_jax.nn.rope import Rotation
 from cooper_jax.nn.weights import specs_of, weights_of
 from cooper_jax.parallel import Placement, cpu
 from cooper_jax.sampling.choice import Choice, choose
 from cooper_jax.sampling.kernels import fused_attention
-from cooper_jax.sampling.paged import Pages, Reads, Sharing, decode_attention, list_reads, prefill_attention, share
+from cooper_jax.sampling.paged import Pages, Reads, Sharing, decode_attention, list_windows, prefill_attention, share
 from cooper_jax.sampling.sizes import Sizes, decoding_placement, stored_width
 
 Pool: TypeAlias = list[Pages]  # One for each layer.
+# For a size of window: `attend(pages, [queries, keys, values], *inputs)`, and those inputs.
+Reader: TypeAlias = Callable[[int], tuple[Callable[..., tuple[Array, Pages]], tuple[Any, ...]]]
 POOL_AXES = ("cached_heads", "cached_batch")
 
 
@@ -42,6 +45,7 @@ class Prompts(NamedTuple):
     tables: Int[Array, "shards cells table"]
     columns: Int[Array, "shards cells"]  # Which page of its table each one is.
     counts: Int[Array, "shards cells"]  # Of tokens. 0 for an idle cell.
+    images: Float[Array, "shards cells page width"] | None = None  # As a `Layout`'s.
 
 
 class Slots(NamedTuple):
@@ -81,7 +85,7 @@ def lay_out(network: Network) -> Decoder:
     }
     cast = network.rebuilt(weights, placement, network.lora)
     layers = [jax.tree.map(lambda stack, i=i: stack[i], cast.layers) for i in range(sizes.layers)]
-    cast.layers = jax.tree.map(lambda stack: stack[:0], cast.layers)
+    cast.layers, cast.tower = jax.tree.map(lambda stack: stack[:0], cast.layers), None
     return Decoder(cast, layers)
 
 
@@ -107,9 +111,13 @@ def prefill(decoder: Decoder, pool: Pool, prompts: Prompts) -> Pool:
         pages = pages.with_pages(targets, (keys, values))
         return prefill_attention(queries, pages, reads, placement).reshape(heads[0].shape), pages
 
-    listing = functools.partial(list_reads, most=count, like=pool[0], placement=placement)
-    inputs = jax.vmap(listing)(prompts.tables, jnp.zeros_like(targets), lengths), lengths, targets
-    return _forward(decoder, pool, prompts.tokens.reshape(shards, -1), positions.reshape(shards, -1), attend, inputs)[1]
+    def reader(window: int) -> Any:
+        listing = functools.partial(list_windows, window=window, most=count, like=pool[0], placement=placement)
+        return attend, (jax.vmap(listing)(prompts.tables, lengths), lengths, targets)
+
+    tokens = prompts.tokens.reshape(shards, -1)
+    images = None if prompts.images is None else prompts.images.reshape(*tokens.shape, -1)
+    return _forward(decoder, pool, tokens, positions.reshape(shards, -1), reader, prompts.tables.shape[2], images)[1]
 
 
 @functools.partial(jax.jit, static_argnames="placement", donate_argnames="pool")
@@ -194,7 +202,8 @@ def empty_slots(shards: int, sizes: Sizes) -> Any:
 
 def empty_prompts(shards: int, sizes: Sizes) -> Any:
     shape = shards, sizes.prefill_pages
-    return Prompts._make(np.zeros((*shape, *more), np.int32) for more in ((sizes.page,), (sizes.table,), (), ()))
+    arrays: Any = [np.zeros((*shape, *more), np.int32) for more in ((sizes.page,), (sizes.table,), (), ())]
+    return Prompts(*arrays)
 
 
 def _next_hidden(
@@ -212,12 +221,13 @@ def _next_hidden(
         pages = pages.with_tokens(places, (heads[1], heads[2]))
         return decode_attention(heads[0], pages, sharing, placement), pages
 
-    if placement.paged_attention:
-        return _forward(decoder, pool, tokens, positions, by_kernel, (places, tables, lengths))
-    sharing = jax.vmap(functools.partial(share, lanes=lanes, like=pool[0], placement=placement))(
-        tables, lengths, prompt_pages
-    )
-    return _forward(decoder, pool, tokens, positions, plainly, (places, sharing))
+    def reader(window: int) -> Any:
+        if placement.paged_attention and not window:
+            return by_kernel, (places, tables, lengths)
+        sharing = functools.partial(share, lanes=lanes, like=pool[0], placement=placement, window=window)
+        return plainly, (places, jax.vmap(sharing)(tables, lengths, prompt_pages))
+
+    return _forward(decoder, pool, tokens, positions, reader, tables.shape[2])
 
 
 def _forward(
@@ -225,30 +235,38 @@ def _forward(
     pool: Pool,
     tokens: Int[Array, "shards tokens"],
     positions: Int[Array, "shards tokens"],
-    attend: Callable[..., tuple[Array, Pages]],
-    inputs: tuple[Any, ...],
+    reader: Reader,
+    table: int,
+    images: Array | None = None,
 ) -> tuple[Float[Array, "shards tokens width"], Pool]:
-    """`attend(pages, [queries, keys, values], *inputs)` sees one device's part of each, with no axis of shards."""
-    network, placement = decoder.ends, decoder.ends.placement
-    rotation, width = Rotation.at(positions, network.architecture), network.architecture.head_width
-    rotation, inputs = cpu.computed_once(placement, (rotation, inputs), tokens)
-    padding = (0, 0), (0, 0), (0, pool[0].keys.shape[-1] - width)
-
-    def on_shard(pages: Pages, heads: list[Array], inputs: tuple[Any, ...]) -> tuple[Array, Pages]:
-        (queries, keys, values), inputs = jax.tree.map(lambda array: array[0], (heads, inputs))
-        attended, pages = attend(pages, [jnp.pad(x, padding) for x in (queries * width**-0.5, keys, values)], *inputs)
-        return attended[None, ..., :width], pages
-
+    """The reader's `attend` sees one device's part of each array, with no axis of shards."""
+    network, placement, width = decoder.ends, decoder.ends.placement, decoder.ends.architecture.head_width
+    padding, longest = ((0, 0), (0, 0), (0, pool[0].keys.shape[-1] - width)), table * pool[0].keys.shape[2]
     by_page, by_head, by_shard = _specs(pool[0], placement)
-    on_each = _on_each_device(on_shard, placement, (by_page, by_head, by_shard), (by_head, by_page))
 
-    @jax.jit  # Traced once for all layers.
-    def apply(layer: Layer, x: Array, pages: Pages, rotation: Rotation, inputs: Any) -> tuple[Array, Pages]:
-        return layer(x, rotation, lambda *heads: on_each(pages, list(heads), inputs), placement)
+    @functools.cache  # Traced once for all layers of a kind.
+    def layer_of(kind: LayerKind) -> Callable[..., tuple[Array, Pages]]:
+        attend, inputs = reader(kind.window if kind.window < longest else 0)
 
-    x, after = network.embed(tokens), []
-    for layer, pages in zip(decoder.layers, pool, strict=True):
-        x, pages = apply(layer, x, pages, rotation, inputs)
+        def on_shard(pages: Pages, heads: list[Array], inputs: tuple[Any, ...]) -> tuple[Array, Pages]:
+            (queries, keys, values), inputs = jax.tree.map(lambda array: array[0], (heads, inputs))
+            padded = [jnp.pad(x, padding) for x in (queries * width**-0.5, keys, values)]
+            attended, pages = attend(pages, padded, *inputs)
+            return attended[None, ..., :width], pages
+
+        on_each = _on_each_device(on_shard, placement, (by_page, by_head, by_shard), (by_head, by_page))
+
+        @jax.jit
+        def apply(rotation: Rotation, inputs: Any, layer: Layer, x: Array, pages: Pages) -> tuple[Array, Pages]:
+            return layer(x, rotation, lambda *heads: on_each(pages, list(heads), inputs), placement)
+
+        return functools.partial(
+            apply, *cpu.computed_once(placement, (Rotation.at(positions, kind.rope), inputs), positions)
+        )
+
+    x, after = network.embed(tokens, images), []
+    for kind, layer, pages in zip(network.architecture.kinds, decoder.layers, pool, strict=True):
+        x, pages = layer_of(kind)(layer, x, pages)
         after.append(pages)
     return network.norm(x), after
 

@@ -64,6 +64,7 @@ class Reads(NamedTuple):
     starts: Int[Array, " items"]  # The chunk's first cell.
     pages: Int[Array, "items chunk columns"]
     visible: Int[Array, "items chunk lanes"]  # Of the block's first tokens.
+    expired: Any = None  # Like `visible`: those of them that a sliding window has left behind.
 
 
 class Sharing(NamedTuple):
@@ -102,6 +103,22 @@ def list_reads(
     return Reads(blocks.sum(), size * chunks, jnp.where(is_read, pages, 0), visible)
 
 
+def list_windows(
+    tables: Int[Array, "cells table"],
+    lengths: Int[Array, "cells lanes"],
+    window: int,
+    most: int,
+    like: Pages,
+    placement: Placement,
+) -> Reads:
+    """Each lane reads its last `window` tokens, or all for 0. A cell's first lane is the shortest that reads any."""
+    if not window:
+        return list_reads(tables, jnp.zeros_like(lengths[:, 0]), lengths, most, like, placement)
+    first = jnp.maximum(lengths[:, 0] - window, 0) // like.keys.shape[2]
+    reads = list_reads(tables, first, lengths, most, like, placement)
+    return reads._replace(expired=reads.visible - window)
+
+
 def share(
     tables: Int[Array, "rows table"],
     lengths: Array,
@@ -109,11 +126,12 @@ def share(
     lanes: int,
     like: Pages,
     placement: Placement,
+    window: int = 0,
 ) -> Sharing:
-    """Up to `lanes` rows read a prompt together."""
+    """Up to `lanes` rows read a prompt together, unless each sees only its own window."""
     rows, page, numbers = len(tables), like.keys.shape[2], jnp.arange(len(tables))
-    if (lanes := min(lanes, rows)) == 1:
-        return Sharing(list_reads(tables, jnp.zeros_like(lengths), lengths[:, None], rows, like, placement))
+    if (lanes := min(lanes, rows)) == 1 or window:
+        return Sharing(list_windows(tables, lengths[:, None], window, rows, like, placement))
     # A page is known by all that comes before it, so rows that have one page in common have the same earlier tokens.
     last = jnp.where(prompt_pages > 0, tables[numbers, prompt_pages - 1], -1 - numbers)
     follows = (last == jnp.roll(last, 1)) & (numbers > 0)
@@ -166,11 +184,14 @@ def _attend(
     (kv_heads, _, height, width), (_, size, lanes) = queries.shape, reads.visible.shape
 
     def add_item(item: Array, softmax: Softmax) -> Softmax:
-        start, numbers, visible = (jax.lax.dynamic_index_in_dim(x, item, keepdims=False) for x in reads[1:])
+        own = jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, item, keepdims=False), reads[1:])
+        start, numbers, visible, expired = own
         of_chunk = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=size, axis=1)
         keys, values = (x.reshape(kv_heads, size, -1, width) for x in pages.at(numbers))
         scores = placement.matmul("kcqd,kctd->kcqt", of_chunk(queries), keys, jnp.float32)
         seen = jnp.arange(keys.shape[2]) < jnp.repeat(visible, height // lanes, axis=1)[..., None]
+        if expired is not None:
+            seen &= jnp.arange(keys.shape[2]) >= jnp.repeat(expired, height // lanes, axis=1)[..., None]
         added = Softmax(*map(of_chunk, softmax)).add(scores, seen, values, placement)
         return jax.tree.map(
             lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, start, 1), softmax, added

@@ -27,12 +27,14 @@ def footprint(network: Network, gradient_bytes: int) -> tuple[float, float, floa
     placement, sizes = network.placement, network.architecture
     tensor, heads = placement.mesh.shape["tensor"], (2 * sizes.heads + 2 * sizes.kv_heads) * sizes.head_width
     inside_layer = 2 * sizes.width + (heads + 2 * sizes.mlp_width) / tensor
+    fsdp = placement.mesh.shape["fsdp"]  # Experts stay divided along it, and every shard's tokens visit them.
+    mlps, visiting = (sizes.routing.experts / fsdp, fsdp * sizes.width) if sizes.routing else (1, 0)
     # Bytes for a token: one layer at work in float32 with its gradients, every layer's input, and all their products.
-    recomputing = 16 * inside_layer + sizes.layers * sizes.width * placement.dtype.itemsize
+    recomputing = 16 * (inside_layer + visiting) + sizes.layers * sizes.width * placement.dtype.itemsize
     products = 1 + bool(network.lora.rank) + bool(kept_rank(weights_of(network)))  # Each adapter's is as large again.
     keeping = recomputing + products * sizes.layers * inside_layer * placement.dtype.itemsize
     # The step's total and this pass's gradient; a layer's whole weights, and theirs; a chunk's logits, and theirs.
-    fixed = 2 * gradient_bytes + 8 * sizes.layer_parameters / tensor + 12 * LOGITS_PER_CHUNK
+    fixed = 2 * gradient_bytes + 8 * sizes.with_mlps(mlps) / tensor + 12 * LOGITS_PER_CHUNK
     return fixed, recomputing, keeping
 
 

@@ -3,13 +3,12 @@ import json
 import numpy as np
 import oracle
 import pytest
-import torch
 import transformers
 from safetensors.numpy import load_file, save_file
 
 from cooper_jax.errors import InputError
 from cooper_jax.nn import huggingface
-from cooper_jax.nn.architecture import Architecture
+from cooper_jax.nn.families import architecture_of
 from cooper_jax.records import Attempt, Problem
 from cooper_jax.roles import Policy, VerifyRM
 from cooper_jax.sampling import Sampling
@@ -34,15 +33,7 @@ def test_logits_and_greedy_tokens_agree(family, tmp_path, tiny_policy_folder, pl
 
     prompts = [TOKENS[:5], TOKENS[10:22]]
     for prompt, (sample,) in zip(prompts, policy.extend(prompts, 1, Sampling(0.0, max_new_tokens=40), 0), strict=True):
-        ids = torch.tensor(prompt, dtype=torch.long)[None]
-        expected = model.generate(
-            ids,
-            attention_mask=torch.ones_like(ids),
-            do_sample=False,
-            max_new_tokens=40,
-            suppress_tokens=list(range(policy.tokenizer.size, 128)),
-        )
-        assert sample.tokens.tolist() == expected[0, len(prompt) :].tolist()
+        assert sample.tokens.tolist() == oracle.greedy(model, prompt, 40, policy.tokenizer.size)
 
 
 def test_the_older_spelling_of_rope_settings_is_honoured(tmp_path, tiny_policy_folder, placement):
@@ -109,9 +100,12 @@ def test_key_prefixes_load_and_other_differences_are_named(tmp_path, tiny_policy
     ("change", "named"),
     [
         ({"model_type": "gpt2"}, "gpt2"),
-        ({"rope_scaling": {"type": "yarn", "factor": 4}}, "yarn"),
-        ({"rope_parameters": {"rope_type": "linear", "factor": 2}}, "linear"),
-        ({"use_sliding_window": True}, "use_sliding_window"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 4}}, "dynamic"),
+        ({"rope_scaling": {"type": "yarn", "factor": 4, "mscale_all_dim": 1}}, "mscale_all_dim"),
+        ({"model_type": "gemma3_text", "final_logit_softcapping": 30}, "final_logit_softcapping"),
+        ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ({"model_type": "qwen3_moe", "mlp_only_layers": [0]}, "mlp_only_layers"),
+        ({"model_type": "qwen3_moe", "decoder_sparse_step": 2}, "decoder_sparse_step"),
         ({"layer_types": ["sliding_attention"]}, "sliding_attention"),
         ({"hidden_act": "gelu"}, "gelu"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
@@ -120,15 +114,16 @@ def test_key_prefixes_load_and_other_differences_are_named(tmp_path, tiny_policy
 )
 def test_an_unsupported_setting_is_refused_by_name(change, named):
     with pytest.raises(InputError, match=named):
-        Architecture.from_config({"model_type": "qwen2", **oracle.SIZES, **change})
+        architecture_of({"model_type": "qwen2", **oracle.SIZES, **change})
 
 
 def test_published_configs_are_read_as_transformers_reads_them(shared_data):
     folders = sorted((shared_data / "model_configs").iterdir())
     assert len(folders) >= 5
     for folder in folders:
-        ours = Architecture.from_config(json.loads((folder / "config.json").read_text()))
+        ours = architecture_of(json.loads((folder / "config.json").read_text()))
         theirs = transformers.AutoConfig.from_pretrained(folder)
-        assert ours.rope_theta == theirs.rope_parameters["rope_theta"]
-        assert (ours.llama3_rope is not None) == (theirs.rope_parameters["rope_type"] == "llama3")
+        rotary = getattr(getattr(transformers.models, theirs.model_type), f"modeling_{theirs.model_type}")
+        rotary = getattr(rotary, type(theirs).__name__.replace("Config", "RotaryEmbedding"))(theirs)
+        np.testing.assert_allclose(ours.pattern[0].rope.frequencies, rotary.inv_freq, rtol=1e-5)
         assert (ours.kv_heads, ours.tied_embeddings) == (theirs.num_key_value_heads, theirs.tie_word_embeddings)

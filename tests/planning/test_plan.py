@@ -15,7 +15,7 @@ import pytest
 from cooper_jax.cli import main
 from cooper_jax.config import ROOT, built_in_configs, load_config
 from cooper_jax.launch import train
-from cooper_jax.nn.architecture import Architecture
+from cooper_jax.nn.families import architecture_of
 from cooper_jax.parallel.chips import Slice
 from cooper_jax.planning.measuring import measure
 from cooper_jax.planning.plan import lower_run
@@ -89,7 +89,7 @@ def test_every_preset_has_its_sizes(tmp_path):
 def test_the_sizes_are_those_of_the_published_configs(shared_data):
     def sizes(config):
         names = "vocab_size width mlp_width layers heads kv_heads head_width tied_embeddings qkv_bias qk_norm"
-        return [getattr(Architecture.from_config(config), name) for name in names.split()]
+        return [getattr(architecture_of(config), name) for name in names.split()]
 
     ours = {name.partition("/")[2].removesuffix("-Instruct"): config for name, config in SIZES.items()}
     files = list(shared_data.glob("model_configs/*/config.json"))

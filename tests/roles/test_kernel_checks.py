@@ -3,16 +3,14 @@ import dataclasses
 import pytest
 
 from cooper_jax.nn import kernels as training_kernels
-from cooper_jax.nn.architecture import Architecture
+from cooper_jax.nn.families import architecture_of
 from cooper_jax.nn.tiny import tiny_config
 from cooper_jax.parallel import Hardware
 from cooper_jax.roles import Policy
 from cooper_jax.roles.kernel_checks import with_working_kernels
 from cooper_jax.sampling import kernels as decoding_kernels
 
-SIZES = Architecture.from_config(
-    tiny_config(1, 128) | {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64}
-)
+SIZES = architecture_of(tiny_config(1, 128) | {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64})
 check = with_working_kernels.__wrapped__
 
 

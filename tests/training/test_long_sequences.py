@@ -7,7 +7,7 @@ import oracle
 import pytest
 
 from cooper_jax.config import ROOT
-from cooper_jax.nn.architecture import Architecture
+from cooper_jax.nn.families import architecture_of
 from cooper_jax.nn.network import Heads, Network
 from cooper_jax.nn.tiny import write_tiny_model
 from cooper_jax.parallel import Hardware
@@ -64,7 +64,7 @@ def test_more_memory_buys_first_no_recomputation_and_then_more_rows():
         placement = dataclasses.replace(
             placement, memory=96 * GIB, micro_batch_rows=settings.get("micro_batch_rows", 0)
         )
-        sizes = Architecture.from_config(config)
+        sizes = architecture_of(config)
         network = Network(lambda spec: jax.ShapeDtypeStruct(spec.shape, "f"), sizes, Heads(), 1000, placement)
         rows, kept_tokens = budget(network, int(0.75 * GIB), free * GIB)
         return rows, kept_tokens >= 4096 * max(rows, 1), kept_tokens >= 65536

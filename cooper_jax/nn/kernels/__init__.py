@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from cooper_jax.nn.architecture import Architecture
-from cooper_jax.nn.attention import Layout, dense_attention, visible
+from cooper_jax.nn.attention import Layout, Window, dense_attention, visible
 from cooper_jax.nn.kernels.splash import splash_attention
 from cooper_jax.nn.kernels.tiled import tiled_attention
 from cooper_jax.nn.kernels.triton import triton_attention
@@ -29,17 +29,25 @@ def attention(
     values: Float[Array, "rows length kv_heads width"],
     layout: Layout,
     placement: Placement,
+    window_size: int = 0,
 ) -> Float[Array, "rows length heads width"]:
+    """Only plain XLA takes a sliding window."""
     rows, length, _, width = queries.shape
     inputs = queries * width**-0.5, keys, values, layout.ends
-    kernel = _kernel_for(length, width, placement)
+    window = {"window": Window(layout.positions, layout.positions + window_size)} if window_size else {}
+    kernel = _kernel_for(length, width, dataclasses.replace(placement, attention="xla") if window else placement)
     if kernel is dense_attention:
-        return dense_attention(*inputs, placement)
+        return dense_attention(*inputs, placement, **window)
+
+    def on_device(inputs: tuple[Array, ...], window: dict[str, Window]) -> Array:
+        return kernel(*inputs, placement, **window)
+
     # XLA cannot partition a kernel, and each device has its own tiles to skip.
     by_head = placement.sharding(("batch", None, "heads"), keys.shape[:3]).spec
-    specs = (by_head, by_head, by_head, placement.sharding(("batch",), (rows,)).spec)
-    on_device = functools.partial(kernel, placement=placement)
-    return jax.shard_map(on_device, mesh=placement.mesh, in_specs=specs, out_specs=by_head, check_vma=False)(*inputs)
+    by_row = placement.sharding(("batch",), (rows,)).spec
+    specs = (by_head, by_head, by_head, by_row), by_row
+    on_each = jax.shard_map(on_device, mesh=placement.mesh, in_specs=specs, out_specs=by_head, check_vma=False)
+    return on_each(inputs, window)
 
 
 def _kernel_for(length: int, width: int, placement: Placement) -> Callable[..., Array]:

@@ -1,0 +1,11 @@
+"""Llama 2 and 3, and the models that take its config, such as SmolLM2."""
+
+from cooper_jax.nn.architecture import Architecture
+from cooper_jax.nn.families.common import Config, attention_biases, decoder, family
+
+
+def _read(config: Config) -> Architecture:
+    return decoder(config, mlp_bias=bool(config.get("mlp_bias")), **attention_biases(config))
+
+
+LLAMA = family("Llama", _read, max_position_embeddings=2048)
