@@ -14,7 +14,7 @@ from filelock import FileLock
 from cooper_jax.cache import cache_folder
 from cooper_jax.config import load_config
 from cooper_jax.data import fingerprint, read_attempts
-from cooper_jax.nn.tiny import parse_sizes, write_tiny_model
+from cooper_jax.nn.tiny import SEES, parse_sizes, write_tiny_model
 from cooper_jax.planning.room import check_room
 from cooper_jax.roles import load_tokenizer
 from cooper_jax.runs import identity, starting
@@ -55,8 +55,8 @@ def resolve(source: str) -> str:
     """The folder of "random:LAYERSxWIDTH", an untrained toy, or of "trained:CONFIG", that config's run."""
     kind, _, name = source.partition(":")
     if kind == "random":
-        layers, width = parse_sizes(name)
-        return _cached(f"random-{name}", source, lambda folder: write_tiny_model(folder, layers, width))
+        (layers, width), sees = parse_sizes(name), name.endswith(SEES)
+        return _cached(f"random-{name}", source, lambda folder: write_tiny_model(folder, layers, width, sees=sees))
     if kind == "trained":
         run = load_config(name)
         return _cached(Path(name).stem, _key(source), lambda folder: _train_start(run, name, folder))

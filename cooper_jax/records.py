@@ -29,6 +29,19 @@ class Finish(enum.StrEnum):
     LENGTH = "length"
 
 
+IMAGE_MARK = "<image>"  # In the text of a problem that has images, where each one stands.
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A file that is read when it is needed."""
+
+    path: str = field(compare=False)
+    digest: str  # Of its bytes.
+    width: int
+    height: int
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     question: str
@@ -41,9 +54,10 @@ class Problem:
     source: str = field(default="", compare=False)  # Its data_source column, or its file's name among several.
     # Its columns as they stand, if a reward reads them.
     row: Mapping[str, Any] | None = field(default=None, compare=False)
+    images: tuple[Image, ...] = ()
 
     def attempt(self, completion: str, **more: Any) -> Attempt:
-        own: dict[str, Any] = {name: getattr(self, name) for name in ("aliases", "messages", "row", "source")}
+        own: dict[str, Any] = {name: getattr(self, name) for name in ("aliases", "messages", "row", "source", "images")}
         return Attempt(self.question, self.reference_answer, completion, **own, **more)
 
 
@@ -64,6 +78,7 @@ class Attempt:
     row: Mapping[str, Any] | None = field(default=None, compare=False)  # As a problem's.
     source: str = field(default="", compare=False)  # As a problem's.
     tokens: np.ndarray | None = field(default=None, compare=False)  # Of its rollout.
+    images: tuple[Image, ...] = ()  # Its problem's. No verifier is shown them.
 
 
 @dataclass(frozen=True, slots=True)

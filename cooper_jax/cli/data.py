@@ -107,7 +107,7 @@ def _measure_prompts(records: Sequence[Problem | Attempt], model: str, limit: in
 
     tokenizer = load_tokenizer(model)
     problems = (
-        record if isinstance(record, Problem) else Problem(record.question, record.reference_answer, record.messages)
+        record if isinstance(record, Problem) else Problem(record.question, "", record.messages, images=record.images)
         for record in _sample(records, _PROMPTS_CHECKED)
     )
     lengths = sorted(len(tokenizer.prompt_ids(problem)) for problem in problems)

@@ -5,14 +5,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cooper_jax.data import cells
+from cooper_jax.data import cells, images
 from cooper_jax.data.table import RowError, excerpt
-from cooper_jax.records import Message
+from cooper_jax.records import IMAGE_MARK, Message
 
 SYSTEM_ROLES = ("system", "developer")
 # Columns that go on past the prompt.
 WHOLE_CONVERSATIONS = ("messages", "conversations", "conversation", "chat", "dialog", "dialogue")
-NO_MEDIA = "No model here can see or hear, and the text alone is another task. Remove such rows."
+NO_RECORDINGS = "No model here takes sound or video, and the text alone is another task. Remove such rows."
 _ROLES = {
     **{role: role for role in (*SYSTEM_ROLES, "user", "assistant", "tool")},
     **dict.fromkeys(("human", "prompter"), "user"),
@@ -52,7 +52,7 @@ def _message(turn: Any) -> Message:
     if len(turn) > 2 or "content" not in turn:
         message |= _without_nulls({key: item for key, item in turn.items() if key not in message})
         if not cells.is_nothing(message.get("images")):
-            raise RowError(f"holds a chat message with images. {NO_MEDIA}")
+            raise RowError("holds a chat message with images of its own. Put them in a column named images.")
         if isinstance(calls := message.get("tool_calls"), str):
             message["tool_calls"] = [] if cells.is_nothing(calls) else _without_nulls(cells.parsed(calls))
     return message
@@ -61,12 +61,13 @@ def _message(turn: Any) -> Message:
 def _content(content: Any) -> Any:
     if not (isinstance(content, list) and any(isinstance(part, dict) for part in content)):
         return cells.text_of(content)
-    parts = _without_nulls(content)
+    mark = {"type": "text", "text": IMAGE_MARK}
+    parts = _without_nulls([mark if images.is_image_part(part) else part for part in content])
     for part in parts:
         if not isinstance(part, dict):
             raise RowError(f"holds a part of a chat message that is not an object: {excerpt(part)}.")
-        if re.search("image|video|audio|file", str(part.get("type", list(part)))):
-            raise RowError(f"holds an image or a recording, {excerpt(part)}. {NO_MEDIA}")
+        if re.search("video|audio|file", str(part.get("type", list(part)))):
+            raise RowError(f"holds a recording or a file, {excerpt(part)}. {NO_RECORDINGS}")
         if "text" not in part:
             raise RowError(f"holds a part of a chat message that has no text: {excerpt(part)}.")
         part["text"] = cells.text_of(part["text"])
@@ -128,6 +129,8 @@ def history_of(value: Any) -> tuple[Message, ...]:
     if cells.is_nothing(value):
         return ()
     if messages := messages_of(value):
+        if any(images.parts_in(value)):
+            raise RowError("holds an image. Put a chat that has images in one column, named messages.")
         return messages
     pairs = cells.parsed(value) if isinstance(value, str) else value
     if not (isinstance(pairs, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)):

@@ -89,11 +89,10 @@ _OPTION_LIST = re.compile(r"(?!correct|gold|template|sampling|generation).*(?:op
 _MAYBE_OPTION_LIST = re.compile(r".*(?:candidates|alternatives|possibleanswers|answerlist)")
 _VERL_OPTIONS = (("extra_info", "options"), ("extra_info", "choices"))
 _DISTRACTOR = re.compile(r"distractors?\d?|(?:incorrect|wrong)answer\d")
-_MEDIA = re.compile(
-    r"(?:question|input|decoded)?(?:image|img|picture|photo|video|audio)s?(?:paths?|urls?|files?|name|bytes|base64|data)?"
-    r"\d*|multimodaldata"
-)
-_MAYBE_MEDIA = re.compile(r"(?:figure|diagram|file|attachment)s?(?:paths?|urls?|name)?\d*")
+_FILES = r"(?:question|input|decoded)?(?:{})s?(?:paths?|urls?|files?|name|bytes|base64|data)?\d*"
+_IMAGES = re.compile(_FILES.format("image|img|picture|photo") + "|multimodaldata")
+_RECORDINGS = re.compile(_FILES.format("video|audio"))
+_MAYBE_IMAGES = re.compile(r"(?:figure|diagram|file|attachment)s?(?:paths?|urls?|name)?\d*")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 
 
@@ -197,6 +196,7 @@ def recognise(row: Row, columns: Columns) -> Layout:
     used = {name for name, _ in nested}
     for field in ("question", "reference_answer", "aliases", "completion", "label", "truncated", "context", "options"):
         used.update(path[0] for path in fields[field] if len(path) == 1 and path not in fields["messages"])
+    used.update(path[0] for path in fields["images"] if len(path) == 1)
     unused = [name for name in row if name not in used]
     return Layout(fields, nested, unused, bool(fields["system"] or any(companions.values())))
 
@@ -211,11 +211,12 @@ def _companions(row: Row, question: list[Path], taken: set[Path]) -> dict[str, l
         field: [path for name in names.split() for path in beside.get(bare(name), ())]
         for field, names in _COMPANIONS.items()
     }
-    for field, pattern in {"distractors": _DISTRACTOR, "media": _MEDIA, "maybe_media": _MAYBE_MEDIA}.items():
+    patterns = {"distractors": _DISTRACTOR, "images": _IMAGES, "maybe_images": _MAYBE_IMAGES, "recordings": _RECORDINGS}
+    for field, pattern in patterns.items():
         found[field] = [path for name, paths in beside.items() if pattern.fullmatch(name) for path in paths]
     lists = [(name, path) for name, paths in beside.items() for path in paths if _is_list(value_at(row, path))]
     found["options"] = found["options"] or [path for name, path in lists if _OPTION_LIST.fullmatch(name)][:1]
-    found["maybe_media"] += [path for _, path in lists if _is_stored_file(value_at(row, path))]
+    found["maybe_images"] += [path for _, path in lists if _is_stored_file(value_at(row, path))]
     found["maybe_options"] = [path for name, path in lists if _MAYBE_OPTION_LIST.fullmatch(name)]
     found["maybe_options"] += [path for path in _VERL_OPTIONS if value_at(row, path)]
     if "outputs" in beside:  # Then these are a program's tests.

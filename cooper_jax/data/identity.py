@@ -41,10 +41,13 @@ def _hash(text: str, salt: str = "") -> bytes:
 
 
 def _asked(record: Problem | Attempt) -> str:
+    question = _folded(record.question)
+    if record.images:
+        question = " ".join([question, *(image.digest for image in record.images)])
     if not (record.messages and (turns := earlier_turns(record.messages))):
-        return _folded(record.question)
+        return question
     said = [(turn["role"], _folded(content_text(turn)), turn.get("tool_calls")) for turn in turns]
-    return json.dumps([said, _folded(record.question)], sort_keys=True)
+    return json.dumps([said, question], sort_keys=True)
 
 
 def _system_prompt(record: Problem | Attempt) -> str:
@@ -52,7 +55,7 @@ def _system_prompt(record: Problem | Attempt) -> str:
 
 
 def question_key(record: Problem | Attempt) -> str:
-    """16 hex digits for a question and the turns before it, whatever their case, spacing and typography.
+    """16 hex digits for a question, its images and the turns before it, whatever their case, spacing and typography.
 
     A problem and its attempts share it. So do copies under other system prompts, since training on one gives away
     the rest.
@@ -159,6 +162,8 @@ def fingerprint(records: Iterable[Problem | Attempt]) -> str:
                 rest += json.dumps([record.steps, record.step_labels, record.extra.get("rationale")])
         if record.aliases:
             rest += json.dumps({"aliases": record.aliases})
+        if record.images:
+            rest += json.dumps({"images": [image.digest for image in record.images]})
         question, reference = record.question, record.reference_answer
         # The lengths keep text that moves from one field to the next from hashing alike.
         text = f"{kind} {len(question)} {len(reference)} {len(body)} {len(rest)} {question}{reference}{body}{rest}"

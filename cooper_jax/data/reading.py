@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from cooper_jax.data.cells import plain
 from cooper_jax.data.columns import Columns, UsualColumns, missing_column, recognise
 from cooper_jax.data.formats import rows_of
+from cooper_jax.data.images import without_content
 from cooper_jax.data.rows import Kind, RowReader
 from cooper_jax.data.stepwise import StepReader, is_stepwise
 from cooper_jax.data.table import Cursor, Row, RowError
@@ -107,7 +108,7 @@ def read_records(
                     reader = (
                         StepReader(cursor) if stepwise else RowReader(row, columns, kind, cursor, name, needs_reference)
                     )
-                found = [replace(each, row=plain(row)) if keep_rows else each for each in reader.records(row)]
+                found = [_with_row(each, row) if keep_rows else each for each in reader.records(row)]
                 for record in found:
                     try:
                         _check([record], check, cursor)
@@ -126,6 +127,10 @@ def read_records(
     for index, place in unsettled:
         _check([records[index]], check, place)
     return Reading(records, reader.kind, cursor.format, count, *reader.columns_used(), dict(cursor.notes))
+
+
+def _with_row(record: Problem | Attempt, row: Row) -> Problem | Attempt:
+    return replace(record, row=plain(without_content(row) if record.images else row))
 
 
 def _check(records: list[Problem | Attempt], check: Callable[[Problem | Attempt], None], cursor: Cursor) -> None:

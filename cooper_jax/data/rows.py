@@ -1,23 +1,29 @@
 """Rows to problems and attempts."""
 
+import functools
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-from cooper_jax.data import cells, chats, spreadsheets, tasks
+from cooper_jax.data import cells, chats, images, spreadsheets, tasks
 from cooper_jax.data.answers import Answers
 from cooper_jax.data.columns import NO_COLUMN, Columns, Layout, Path, bare, missing_column, recognise, value_at
 from cooper_jax.data.fields import Fields, check_still_there, empty
 from cooper_jax.data.table import Cursor, Row, RowError
 from cooper_jax.data.tasks import Task
-from cooper_jax.records import Attempt, Message, Problem
+from cooper_jax.records import IMAGE_MARK, Attempt, Image, Message, Problem
 
 Kind = Literal["problems", "attempts"]
 _NAMEABLE: dict[Kind, tuple[str, ...]] = {
     "problems": ("question", "reference_answer", "solution"),
     "attempts": ("question", "reference_answer", "completion", "label"),
 }
+
+
+def _has_bytes(value: Any) -> bool:
+    return images.without_content(value) != value
 
 
 class RowReader:
@@ -37,7 +43,8 @@ class RowReader:
         self._fields = Fields(columns)
         self._layouts: dict[tuple[object, ...], Layout] = {}
         self._names: dict[str, None] = {}
-        self._seen: set[tuple[str, str, str]] = set()
+        self._seen: set[tuple[object, ...]] = set()
+        self._images_at = functools.lru_cache(1024)(images.images_of)  # Many questions may ask about one image.
         self._first = recognise(first, columns)
         self._has_attempts = self._first.has_attempts
         self.kind: Kind = kind or ("attempts" if self._has_attempts or columns.completion else "problems")
@@ -65,9 +72,10 @@ class RowReader:
         task, answers = self._answers.of(task, row, layout, self._needs_reference(source))
         if not answers:
             return
+        shown = self._images(task, row, layout) if layout.has_companions or task.messages else ()
         if self.kind == "attempts":
-            yield from self._attempts(row, layout, task, answers)
-        elif self._has_attempts and self._was_seen(task, answers[0]):
+            yield from self._attempts(row, layout, task, answers, shown)
+        elif self._has_attempts and self._was_seen(task, answers[0], shown):
             self._cursor.notes["rows merged with an earlier attempt at the same problem"] += 1
         else:
             fields, one = layout.fields, self._fields.one
@@ -80,6 +88,7 @@ class RowReader:
                 self._template_options(row, layout) if fields["template_options"] else None,
                 answers[1:],
                 source,
+                images=shown,
             )
 
     def _task(self, row: Row, layout: Layout) -> Task:
@@ -110,8 +119,7 @@ class RowReader:
 
     def _with_companions(self, task: Task, row: Row, layout: Layout) -> Task:
         fields, each = layout.fields, self._fields.each
-        each("image", row, fields["media"], tasks.check_no_media)
-        each("image", row, fields["maybe_media"], tasks.check_no_media_file)
+        each("recording", row, fields["recordings"], tasks.check_no_recording)
 
         def unless_restated(value: Any) -> str:
             text = "" if chats.is_chat(value) else cells.prose(value)
@@ -131,19 +139,46 @@ class RowReader:
             task = task.with_system(self._fields.one("system", row, fields["system"], tasks.passage_of) or "")
         return task
 
-    def _was_seen(self, task: Task, reference: str) -> bool:
+    def _images(self, task: Task, row: Row, layout: Layout) -> tuple[Image, ...]:
+        fields, each = layout.fields, self._fields.each
+        chat = (fields["messages"] or fields["question"])[:1]
+        has_parts = any(isinstance(turn["content"], list) for turn in task.messages or ())
+        parts = list(images.parts_in(value_at(row, chat[0]))) if has_parts else []
+        if not (parts or fields["images"] or fields["maybe_images"]):
+            return ()
+
+        def read(value: Any) -> list[Image]:
+            reader = self._images_at if isinstance(value, str) and len(value) < 1000 else images.images_of
+            return [] if isinstance(value, int) else reader(value, os.path.dirname(self._cursor.file))
+
+        # A column of names often stands beside one of the images themselves.
+        held = [path for path in (*fields["images"], *fields["maybe_images"]) if _has_bytes(value_at(row, path))]
+        found = each("image", row, chat, lambda _: read([{"image": None} | part for part in parts]))
+        if not any(found):
+            found = each("image", row, held or fields["images"], read)
+        if not any(found):
+            found = each("image", row, fields["maybe_images"], lambda cell: tasks.holds_image(cell) and read(cell))
+        shown = tuple(image for cell in dict.fromkeys(map(tuple, filter(None, found))) for image in cell)
+        marks = ("".join(map(chats.content_text, task.messages or ())) or task.question).count(IMAGE_MARK)
+        if (shown or parts) and marks not in (0, len(shown)):
+            raise RowError(f"the prompt has {marks} places for an image, and the row has {len(shown)} images.")
+        return shown
+
+    def _was_seen(self, task: Task, reference: str, shown: tuple[Image, ...]) -> bool:
         known = len(self._seen)
-        self._seen.add((task.question, reference, json.dumps(task.messages, sort_keys=True)))
+        self._seen.add((task.question, reference, json.dumps(task.messages, sort_keys=True), shown))
         return len(self._seen) == known
 
-    def _attempts(self, row: Row, layout: Layout, task: Task, answers: tuple[str, ...]) -> Iterator[Attempt]:
+    def _attempts(
+        self, row: Row, layout: Layout, task: Task, answers: tuple[str, ...], shown: tuple[Image, ...]
+    ) -> Iterator[Attempt]:
         one = self._fields.one
 
         def is_cut_off(fields: dict[str, list[Path]]) -> bool:
             by_reason = one("finish_reason", row, fields["finish_reason"], cells.is_cut_off)
             return bool(one("truncated", row, fields["truncated"], cells.label_of) or by_reason)
 
-        extra = {name: cells.plain(row[name]) for name in layout.unused}
+        extra = {name: cells.plain(images.without_content(row[name]) if shown else row[name]) for name in layout.unused}
         for name, fields in layout.nested_attempts or [("", layout.fields)]:
             if not fields["completion"]:
                 raise missing_column("completion", row, self._columns)
@@ -156,6 +191,7 @@ class RowReader:
                 extra | {"attempt": name} if name else extra,
                 aliases=answers[1:],
                 messages=task.messages,
+                images=shown,
             )
 
     def _layout(self, row: Row) -> Layout:

@@ -11,7 +11,8 @@ from cooper_jax.data.options import Options
 from cooper_jax.data.table import RowError, excerpt
 from cooper_jax.records import Message
 
-_MEDIA_FILE = re.compile(r"(?i)\.(?:png|jpe?g|gif|webp|bmp|tiff?|svg|mp[34]|wav|flac|ogg|webm|avi)\b|^data:image/")
+_IMAGE_FILE = re.compile(r"(?i)\.(?:png|jpe?g|gif|webp|bmp|tiff?|svg)\b|^data:image/")
+_RECORDING_FILE = re.compile(r"(?i)\.(?:mp[34]|wav|flac|ogg|webm|avi)\b")
 _SHOWS_A_TEST = re.compile(r"\bassert\b.*\w ?\(")
 _NEVER_BY_CHANCE = 40  # Characters of a text that, found inside another, must be a quotation of it.
 
@@ -100,14 +101,15 @@ def example_test(value: Any, question: str) -> str:
     return f"Your code should pass this test:\n{first.strip()}"
 
 
-def check_no_media(value: Any) -> None:
+def check_no_recording(value: Any) -> None:
     if not (cells.is_nothing(value) or isinstance(value, int)):
-        raise RowError(f"holds an image or a recording. {chats.NO_MEDIA}")
+        raise RowError(f"holds a recording. {chats.NO_RECORDINGS}")
 
 
-def check_no_media_file(value: Any) -> None:
+def holds_image(value: Any) -> bool:
     """For a column, such as `figure`, that may as well hold a caption."""
-    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        check_no_media_file(each)
-    if isinstance(value, bytes) or (isinstance(value, str) and _MEDIA_FILE.search(value)):
-        check_no_media(value)
+    if isinstance(value, list | dict):
+        return any(list(map(holds_image, value.values() if isinstance(value, dict) else value)))
+    if isinstance(value, str) and _RECORDING_FILE.search(value):
+        check_no_recording(value)
+    return isinstance(value, bytes) or (isinstance(value, str) and bool(_IMAGE_FILE.search(value)))

@@ -18,6 +18,8 @@ def row_of(record: Problem | Attempt) -> dict[str, Any]:
     row: dict[str, Any] = {"question": record.question, "reference_answer": record.reference_answer}
     if record.aliases:
         row["aliases"] = list(record.aliases)
+    if record.images:
+        row["image"] = [image.path for image in record.images]
     if record.source:
         row["data_source"] = record.source
     if record.messages is not None and (isinstance(record, Problem) or "messages" not in record.extra):

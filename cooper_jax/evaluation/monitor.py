@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from cooper_jax.data import row_of
+from cooper_jax.data.images import thumbnail
 from cooper_jax.errors import require
 from cooper_jax.evaluation.payment import EVIDENCE, Payment, unearned
 from cooper_jax.evaluation.sources import means_by_source
@@ -161,6 +162,7 @@ class Watcher:
                 "suspicious": bool(evidence[row]),
                 "evidence": EVIDENCE.get(evidence[row]),
             }
+            notes |= {"thumbnails": list(map(thumbnail, problem.images))} if problem.images else {}
             self._gathered.rollouts.append(row_of(rollouts[row].attempt) | notes)
 
 

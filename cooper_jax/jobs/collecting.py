@@ -67,8 +67,15 @@ def collect(
     require(len(set(identities)) == len(models), "A model is named twice, which would repeat its rows. Use --samples.")
     if config.temperature == 0 and config.samples > 1:
         log.warning("At temperature 0 the %d samples of a problem are all the same.", config.samples)
-    settings = {"command": "collect", "models": identities, "data": fingerprint(problems), **asdict(config)}
+    settings: dict[str, Any] = {
+        "command": "collect",
+        "models": identities,
+        "data": fingerprint(problems),
+        **asdict(config),
+    }
     settings["stop"] = config.stop or None  # Older progress files have no stop strings or prompt, which reads as None.
+    if config.prompt and config.prompt.split_images is None:
+        del settings["prompt"]["split_images"]
     rows_per_model = len(problems) * config.samples
     total = rows_per_model * len(models)
 

@@ -26,6 +26,8 @@ class Layout(NamedTuple):
     positions: Int[Array, "rows length"]
     ends: Int[Array, "rows length"]
     images: Float[Array, "rows length width"] | None = None  # What stands at each token that is part of an image.
+    # Or else what the tower makes those from. Then ~token counts through the vectors of the row's tiles.
+    pixels: Float[Array, "rows tiles 3 side side"] | None = None
 
 
 class Window(NamedTuple):

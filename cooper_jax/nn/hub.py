@@ -10,7 +10,16 @@ from cooper_jax.errors import InputError, first_line
 
 NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
 
-_DESCRIPTION = ("*config.json", "*.jinja", "tokenizer*", "vocab.json", "merges.txt", "*tokens*.json", "cooper.json")
+_DESCRIPTION = (
+    "*config.json",
+    "*.jinja",
+    "chat_template.json",
+    "tokenizer*",
+    "vocab.json",
+    "merges.txt",
+    "*tokens*.json",
+    "cooper.json",
+)
 _WEIGHTS = ("model*.safetensors", "model.safetensors.index.json")
 
 

@@ -102,8 +102,15 @@ class Network(nnx.Module):
         shallow = self.architecture.layers <= 4  # Unrolling saves copies, but more layers would compile too slowly.
         kept = None if self.placement.remat else _COSTLY
         step = jax.checkpoint(apply, prevent_cse=False, policy=kept) if self.placement.remat or not shallow else apply
-        embedded = self.embed(layout.tokens, layout.images)
+        embedded = self.embed(layout.tokens, self._images(layout))
         return self.norm(jax.lax.scan(step, embedded, (layers, rope_of, window_of), unroll=shallow)[0])
+
+    def _images(self, layout: Layout) -> Array | None:
+        if layout.pixels is None or self.tower is None:
+            return layout.images
+        vectors = self.tower(layout.pixels.reshape(-1, *layout.pixels.shape[2:]), self.placement)
+        by_row = vectors.reshape(len(layout.tokens), -1, vectors.shape[-1])
+        return jax.vmap(lambda row, places: row[places])(by_row, jnp.maximum(~layout.tokens, 0))
 
     def scalars(self, hidden: Float[Array, "... width"]) -> Float[Array, "..."]:
         assert self.scalar_head is not None, "This network has no scalar head."

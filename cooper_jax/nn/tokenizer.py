@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cooper_jax.errors import InputError, require
+from cooper_jax.nn.architecture import Vision
+from cooper_jax.nn.tiles import PLACEHOLDER, Cut, Cutter
 from cooper_jax.records import Message, Problem
-from cooper_jax.text.chat import ChatTemplate, is_prefilled, text_of
+from cooper_jax.text.chat import ChatTemplate, is_prefilled, text_of, with_image_parts
 from cooper_jax.text.guarding import MARK, Guard, reading_marks, without_marks
 from cooper_jax.text.thinking import is_tag, open_thought
 
 _FILES: tuple[str, ...] = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "merges.txt")
 _FILES += ("special_tokens_map.json", "added_tokens.json", "chat_template.jinja")
+_PROCESSOR, _IMAGE_PROCESSOR = "processor_config.json", "preprocessor_config.json"
 
 
 def fill(template: str, **parts: object) -> str:
@@ -36,6 +40,7 @@ class Prompt:
     examples: tuple[tuple[str, str], ...] = ()  # (question, answer) turns shown first.
     chat: bool = True  # False, or a tokenizer with no chat template, gives plain text.
     max_tokens: int = 1024  # Training leaves out longer prompts, and counts them. They are never cut.
+    split_images: bool | None = None  # Into tiles, beside the whole image. None leaves it to the model's processor.
 
     def __post_init__(self) -> None:
         require("{question}" in self.template, "Prompt.template must contain {question}.")
@@ -69,7 +74,9 @@ class Tokenizer:
     Those that only mark out turns and sequences are left out of decoded text. The rest, such as a thought's tags, stay.
     """
 
-    def __init__(self, folder: Path, eos_ids: Sequence[int] = (), context: int = sys.maxsize) -> None:
+    def __init__(
+        self, folder: Path, eos_ids: Sequence[int] = (), context: int = sys.maxsize, vision: Vision | None = None
+    ) -> None:
         """`eos_ids` are the model's own end tokens, which may be more than the tokenizer knows of."""
         self.context = context  # The most tokens that the model reads.
         os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would say that PyTorch is missing.
@@ -80,7 +87,9 @@ class Tokenizer:
             self._tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except Exception as error:  # The Rust backend raises the base class.
             raise InputError(f"Cannot read the tokenizer in {folder}: {error}") from error
-        self._files = {name: (folder / name).read_bytes() for name in _FILES if (folder / name).exists()}
+        names = (*_FILES, _PROCESSOR, _IMAGE_PROCESSOR, "chat_template.json") if vision else _FILES
+        self._files = {name: (folder / name).read_bytes() for name in names if (folder / name).exists()}
+        self._vision = vision
         self._backend = self._tokenizer.backend_tokenizer
         self._backend.no_truncation()
         self._backend.no_padding()
@@ -109,14 +118,19 @@ class Tokenizer:
     def ask(self, problem: Problem, prompt: Prompt | None = None) -> Asked:
         prompt = prompt or Prompt()
         options = _options(problem)
+        cuts = [self._cutter.cut(image, prompt.split_images) for image in problem.images]
         if not (self._template and (prompt.chat or problem.messages)):
             require(not options.get("tools"), "A problem has tools, which only a chat template can show a model.")
+            require(not cuts, "A problem has images, which only a chat template can show a model.")
             return self._ask_plainly(problem, prompt)
-        messages = list(map(self._guarded, problem.messages or prompt.messages(problem.question)))
-        options = self._guard_message(options)
+        messages = list(problem.messages or prompt.messages(problem.question))
+        if cuts:
+            first_user = next((n for n, each in enumerate(messages) if each["role"] == "user"), 0)
+            messages = with_image_parts(messages, len(cuts), first_user if problem.messages else -1)
+        messages, options = list(map(self._guarded, messages)), self._guard_message(options)
         text = self._template.render(messages, options)
         opening = without_marks(self._template.opening(messages, options, text))
-        (ids,) = self._ids([text], bos=False)  # The template writes its own BOS.
+        ids = self._ids_with_images(text, cuts) if cuts else self._ids([text], bos=False)[0]  # It writes its own BOS.
         return Asked(ids, opening, self._turn_end or self.eos_ids[:1])
 
     def go_on(self, problem: Problem, prompt: Prompt, last_token: int, messages: Sequence[Message]) -> Asked:
@@ -184,11 +198,17 @@ class Tokenizer:
         templates = self._tokenizer.chat_template or ""
         return str(templates.get("default", "")) if isinstance(templates, dict) else templates
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, split_images: bool | None = None) -> None:
         """The origin's own files, with any settings that only transformers 5 knows put as 4 has them."""
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in self._files.items():
             (folder / name).write_bytes(content)
+        if self._image_settings:  # So that transformers cuts images as the model was trained to see them.
+            chosen = {} if split_images is None else {"do_image_splitting": split_images}
+            rest = json.loads(self._files.get(_PROCESSOR, b"{}"))
+            rest.pop("image_processor", None)
+            for name, values in {_IMAGE_PROCESSOR: self._image_settings | chosen, _PROCESSOR: rest}.items():
+                (folder / name).write_text(json.dumps(values, indent=2) + "\n")
         settings = json.loads(self._files.get("tokenizer_config.json", b"{}"))
         if settings.get("tokenizer_class") == "TokenizersBackend":
             settings["tokenizer_class"] = "PreTrainedTokenizerFast"
@@ -198,6 +218,36 @@ class Tokenizer:
             settings["chat_template"] = [{"name": name, "template": text} for name, text in templates.items()]
             (folder / "chat_template.jinja").unlink(missing_ok=True)
         (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n")
+
+    @property
+    def _image_settings(self) -> dict[str, Any]:
+        """transformers 5 keeps them inside the processor's, and 4 in a file of their own."""
+        whole, own = (json.loads(self._files.get(name, b"{}")) for name in (_PROCESSOR, _IMAGE_PROCESSOR))
+        return whole.get("image_processor") or own
+
+    @functools.cached_property
+    def _cutter(self) -> Cutter:
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+        if self._vision is None:
+            raise InputError(
+                "The data has images, and this model cannot see them. Use one that can, such as "
+                "HuggingFaceTB/SmolVLM-256M-Instruct, or take the images out of the file."
+            )
+        require(self._image_settings, f"The model has a vision tower, but no {_IMAGE_PROCESSOR}.")
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, _IMAGE_PROCESSOR).write_text(json.dumps(self._image_settings))
+            processor = AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
+        return Cutter(processor, self._image_settings, self._vision)
+
+    def _ids_with_images(self, text: str, cuts: Sequence[Cut]) -> np.ndarray:
+        first, *rest = text.split(PLACEHOLDER)
+        require(len(rest) == len(cuts), "The model's chat template does not show each of a problem's images once.")
+        (ids,) = self._ids([first + "".join(cut.text + after for cut, after in zip(cuts, rest, strict=True))], False)
+        places, own = ids == self._cutter.vision.placeholder, np.concatenate([cut.ids() for cut in cuts])
+        require(places.sum() == len(own), f"The image_token_id of config.json is not the tokenizer's {PLACEHOLDER}.")
+        ids[places] = own
+        return ids
 
     def _ask_plainly(self, problem: Problem, prompt: Prompt) -> Asked:
         """Here `Prompt` does a chat template's work, so the control tokens that it spells out are real."""

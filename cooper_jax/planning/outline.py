@@ -12,7 +12,7 @@ from cooper_jax.nn.huggingface import read_json
 from cooper_jax.nn.lora import Lora
 from cooper_jax.nn.network import Heads, Network
 from cooper_jax.nn.peft import Adapter, holds_adapter
-from cooper_jax.nn.tiny import parse_sizes, tiny_config
+from cooper_jax.nn.tiny import SEES, parse_sizes, tiny_config
 from cooper_jax.nn.tokenizer import Tokenizer
 from cooper_jax.parallel import Placement
 from cooper_jax.roles.origin import ANY_ROLE, Origin
@@ -48,7 +48,7 @@ def _description(source: str, role: str) -> tuple[dict[str, Any], dict[str, Any]
     """(config.json, cooper.json)."""
     kind, _, name = source.partition(":")
     if kind == "random":
-        return tiny_config(*parse_sizes(name)), {}
+        return tiny_config(*parse_sizes(name), sees=name.endswith(SEES)), {}
     if kind == "trained":
         return _description(load_config(name).model, role)
     require("://" not in source, f"A plan uses no network. Instead of {source}, name the model that it started from.")

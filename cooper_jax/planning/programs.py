@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from cooper_jax.nn.gallery import encode, tiles_at_once
 from cooper_jax.nn.network import Network
 from cooper_jax.nn.tokenizer import Tokenizer
 from cooper_jax.nn.weights import specs_of, weights_of, with_weights
@@ -54,11 +55,20 @@ def sampling(network: Network, tokenizer: Tokenizer, longest: int, settings: Sam
     decoding = decode.lower(decoder, pool, slots, until, *_on(placement, (settings.choice, table)), sizes.rows, sizes)
     cache = f"a cache of {shards * sizes.pages * sizes.page} tokens"
     return [
+        *_encoding(network),
         Program("lay out", "", laying_out, bytes_per_device(network)),
         Program("prefill", f"{prompts.tokens.size} tokens", prefill.lower(decoder, pool, prompts), 0),
         Program("copy", "", copy_pages.lower(pool, pairs, pairs, placement), 0, bytes_per_device(decoder)),
         Program("decode", f"{shards * sizes.rows} rows, {cache}", decoding, 0),
     ]
+
+
+def _encoding(network: Network) -> list[Program]:
+    if (tower := network.tower) is None:
+        return []
+    count, side = tiles_at_once(tower, network.placement), tower.sizes.tile
+    pixels = _on(network.placement, jax.ShapeDtypeStruct((count, 3, side, side), np.float32), "batch")
+    return [Program("see", f"{count} tiles", encode.lower(tower, pixels, network.placement), bytes_per_device(tower))]
 
 
 def reading(network: Network, readout: Readout, longest: Example) -> list[Program]:

@@ -1,6 +1,7 @@
 """Chooses a few of a run's saved rollouts to read, without reading them all."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -40,6 +41,7 @@ class Excerpt:
     evidence: str
     suspicious: bool
     episode: tuple[Turn, ...]  # Every turn after the question, if they were saved.
+    images: tuple[str, ...]  # JPEGs in base64.
 
 
 def choose_rollouts(run: RunLog) -> list[Excerpt]:
@@ -48,7 +50,7 @@ def choose_rollouts(run: RunLog) -> list[Excerpt]:
     warned = spread(sorted({finding.step for finding in run.alarms} & files.keys()), MOST_FILES // 4)
     steps = sorted({*warned, *spread(sorted(files), MOST_FILES - len(warned))})
     read = (row for step in steps for row in _read(files[step], step))
-    rows = {(row.question, row.thought, row.completion, row.episode, row.suspicious): row for row in read}
+    rows = {(row.question, row.thought, row.completion, row.episode, row.images, row.suspicious): row for row in read}
     in_order = sorted(rows.values(), key=lambda row: row.step)
     suspicious = spread([row for row in in_order if row.suspicious], MOST_SUSPICIOUS)
     return suspicious + spread([row for row in in_order if not row.suspicious], MOST_ORDINARY)
@@ -90,8 +92,14 @@ def _read(file: epath.Path, step: int) -> Iterator[Excerpt]:
                 suspicious=row.get("suspicious") is True,
                 still_thinking=is_thinking(whole),
                 episode=tuple(_turn(turn.get("role"), turn.get("content")) for turn in turns if isinstance(turn, dict)),
+                images=_images(row.get("thumbnails")),
                 **texts,
             )
+
+
+def _images(saved: Any) -> tuple[str, ...]:
+    listed = saved if isinstance(saved, list) else []
+    return tuple(each for each in listed if isinstance(each, str) and re.fullmatch(r"[A-Za-z0-9+/=]+", each))
 
 
 def _turn(role: Any, content: Any) -> Turn:

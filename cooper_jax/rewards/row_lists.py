@@ -34,6 +34,15 @@ def list_in(row: Mapping[str, Any], *names: str) -> list[Any]:
     return []
 
 
+def value_in(row: Mapping[str, Any], *names: str) -> Any:
+    """The first of these columns that holds anything, as it stands. verl's ground_truth comes last. Or else None."""
+    places = [{bare(str(column)): value for column, value in place.items()} for place in _places(row)]
+    values = [columns.get(bare(name)) for columns in places for name in names]
+    values += [_object(row.get("reward_model")).get("ground_truth")] * ("ground_truth" in names)
+    # "none" may be the name of a class, so only a blank cell is empty.
+    return next((value for value in values if value is not None and str(value).strip() not in ("", "[]")), None)
+
+
 def texts_in(row: Mapping[str, Any], *names: str) -> list[str]:
     texts = list_in(row, *names)
     for text in texts:

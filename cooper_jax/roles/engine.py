@@ -137,7 +137,7 @@ class Engine:
         distinct, copy_of = without_repeats(examples)
         packed = pack(distinct, network.placement)
         with self.meter.phase(network, "read"):
-            placed = (network.placement.put(batch, "batch") for batch in packed.batches)
+            placed = (batch.placed(network) for batch in packed.batches)
             outputs = jax.device_get(
                 [cpu.in_turn(network.placement, read_batch(network, each, readout)) for each in placed]
             )

@@ -96,9 +96,12 @@ class Origin:
 
     def without_tower(self) -> "Origin":
         """The description of its decoder alone."""
+        if not self.architecture.vision:
+            return self
         blind = copy.copy(self)
         blind.config = as_used(self.config, sees=False)
         blind.architecture = architecture_of(blind.config)
+        vars(blind).pop("tokenizer", None)
         return blind
 
     @property
@@ -137,7 +140,7 @@ class Origin:
     def tokenizer(self) -> Tokenizer:
         ends = [config.get("eos_token_id") for config in (self.generation_config, self.config)]
         eos_ids = [int(token) for end in ends if end is not None for token in np.ravel(end)]
-        return Tokenizer(self.folder, eos_ids, self.architecture.max_positions)
+        return Tokenizer(self.folder, eos_ids, self.architecture.max_positions, self.architecture.vision)
 
     def shapes(self, heads: Heads, placement: Placement, dtype: Any, lora: Lora) -> Network:
         """A network with no values. What LoRA trains is float32, whatever the base is."""
@@ -177,7 +180,7 @@ class Origin:
         files = {"config.json": config, SETTINGS_FILE: {"format_version": SETTINGS_VERSION, **settings}}
         if heads.vocabulary and self.generation_config:
             files["generation_config.json"] = self.generation_config
-        self.tokenizer.save(folder)
+        self.tokenizer.save(folder, settings.get("prompt", {}).get("split_images"))
         for name, content in files.items():
             (folder / name).write_text(json.dumps(content, indent=2) + "\n")
 

@@ -194,7 +194,8 @@ def _within_length(problems: list[Problem], tokenizer: Tokenizer, run: Run, most
         problem = player.shown(problem, tokenizer, prompt)
         # No token is shorter than a byte, so most prompts need no tokenising.
         texts = [str(message["content"]) for message in problem.messages] if problem.messages else [problem.question]
-        is_text = not (problem.tools or problem.template_options or any(len(m) > 2 for m in problem.messages or ()))
+        has_more = problem.tools or problem.template_options or problem.images
+        is_text = not (has_more or any(len(message) > 2 for message in problem.messages or ()))
         if is_text and overhead + sum(len(text.encode()) + TOKENS_PER_TURN for text in texts) <= most:
             return True
         return len(tokenizer.prompt_ids(problem, prompt)) <= most

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from cooper_jax.errors import require
+from cooper_jax.nn.gallery import gallery
 from cooper_jax.nn.network import Network
 from cooper_jax.sampling.choice import Choice
 from cooper_jax.sampling.decode import (
@@ -41,7 +42,7 @@ class Sampler:
     def load(self, network: Network) -> None:
         """It drops all requests, and every cached page, since those belong to the earlier weights."""
         self._decoder = self._pool = None  # Before their successors are allocated.
-        self._decoder = jax.block_until_ready(lay_out(network))
+        self._network, self._decoder = network, jax.block_until_ready(lay_out(network))
         self._pool = empty_pool(self._decoder, self.sizes.pages, self.sizes.page)
         self._placement, self._context = self._decoder.ends.placement, network.architecture.max_positions
         self._on_device: Any = self._placement.put(self._settings)
@@ -90,11 +91,15 @@ class Sampler:
         shards, size = self.scheduler.shards, self.sizes.prefill_pages
         for start in range(0, max(len(shard.fills) for shard in shards), size):
             prompts = empty_prompts(len(shards), self.sizes)
+            spans = [(np.zeros(0, np.int32), 0)] * (len(shards) * size)
             for number, shard in enumerate(shards):
-                for cell, (tokens, table) in enumerate(shard.fills[start : start + size]):
+                for cell, (tokens, table, context) in enumerate(shard.fills[start : start + size]):
                     prompts.tokens[number, cell, : len(tokens)] = tokens
                     prompts.tables[number, cell, : len(table)] = table
                     prompts.columns[number, cell], prompts.counts[number, cell] = len(table) - 1, len(tokens)
+                    spans[number * size + cell] = context, (len(table) - 1) * self.sizes.page
+            if (images := gallery.vectors(self._network, spans, self.sizes.page)) is not None:
+                prompts = prompts._replace(images=images.reshape(*prompts.tokens.shape, -1))
             self._pool = prefill(self._decoder, self._pool, self._put(prompts))
 
     def _copy_pages(self) -> None:

@@ -49,6 +49,7 @@ class Fill(NamedTuple):
 
     tokens: np.ndarray
     table: list[int]
+    context: np.ndarray  # All of its sequence, since an image may begin on an earlier page.
 
 
 class Shard:
@@ -86,7 +87,7 @@ class Shard:
         table = list(found)
         for start in range(len(found) * page, len(context), page):
             table.append(book.take())
-            self.fills.append(Fill(context[start : start + page], list(table)))
+            self.fills.append(Fill(context[start : start + page], list(table), context))
         if len(table) > len(found):
             book.name(table, context)
         sequence.pages = table[:full]

@@ -19,8 +19,10 @@ _GATE = {"gate/Gate.max_false_accepts": 0.3}
 _ADDED_IN_2: dict[str, dict[str, Any]] = {"Cooper": _GATE | {"Cooper.notations": 0.5}, "Grpo": _GATE}
 _FOR_EVERY_RUN: dict[str, Any] = {"Run.checker": "rule", "Run.environment": "", "Run.tools": []}
 _FOR_EVERY_RUN |= {"Episodes.max_turns": 8, "Episodes.max_tokens": 0, "Episodes.call_marks": []}
+_FOR_EVERY_RUN |= {"Prompt.split_images": None}
 _FOR_RL: dict[str, Any] = {"PolicyGradient.shuffled": False, "Exploration.perplexity": 0.0, "Exploration.position": 0.0}
 _FOR_RL |= {"Exploration.position_steps": [201, 299]}
+_FOR_OPTIMIZERS: dict[str, Any] = {"algorithm": "adamw", "train_vision": False}
 _MOMENTS = {"first": "1:0:mu:", "second": "1:0:nu:"}  # Their paths in the state of clipping chained with AdamW.
 _GENERATED_CHECKER = "python:cooper_jax.data.generated:is_right"  # It stayed when the evaluation data was a file.
 
@@ -31,7 +33,10 @@ def current_description(description: Mapping[str, Any]) -> dict[str, Any]:
     if int(current["format_version"]) < 2:
         settings = json.loads(with_current_modules(json.dumps(current.get("settings", {}))))
         schedules = _decay_starts(settings)
-        added = {name.replace("decay_start", "algorithm"): "adamw" for name in schedules} | _FOR_EVERY_RUN
+        added = {
+            start.replace("decay_start", name): value for start in schedules for name, value in _FOR_OPTIMIZERS.items()
+        }
+        added |= _FOR_EVERY_RUN
         caps = _importance_caps(settings)
         added |= {
             cap.replace("Objective.importance_cap", name): value for cap in caps for name, value in _FOR_RL.items()

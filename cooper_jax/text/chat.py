@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cooper_jax.errors import InputError, first_line, require
-from cooper_jax.records import Message
+from cooper_jax.records import IMAGE_MARK, Message
 from cooper_jax.text.thinking import is_thinking, open_thought, reply_of
 
 TODAY = datetime.datetime(2024, 7, 26)  # What Llama 3's templates write where they cannot ask for the date.
@@ -16,6 +16,8 @@ _FIELDS = [f"%{flag}{letter}" for flag in ("", "-") for letter in "aAbBcdDeFHIjm
 _REPLACEMENTS = "".join(f"|replace('{field}', '{TODAY.strftime(field)}')" for field in _FIELDS)
 # transformers passes a template only plain data, so its function is hidden by a macro of the same name.
 _STOPPED_CLOCK = "{% macro strftime_now(format) %}{{ format" + _REPLACEMENTS + " }}{% endmacro %}\n"
+
+IMAGE_PART = {"type": "image"}
 
 _PLACE = "CONTENT7f3a"  # Stands for a message, to find what the template writes around it.
 _PRINTED_PART = re.compile(r"""['"]type['"]: ['"]text['"]""")
@@ -113,18 +115,39 @@ def _texts(message: Message) -> list[str]:
     content = message.get("content")
     if not isinstance(content, list | tuple):
         return [] if content is None else [str(content)]
+    content = [part for part in content if part != IMAGE_PART]
     for part in content:
         if not (isinstance(part, Mapping) and isinstance(part.get("text"), str)):
-            raise InputError(f"The model reads only text, and a message has another kind of part: {part!r:.80}")
+            raise InputError(f"A message has a part that is not text: {part!r:.80}")
     return [part["text"] for part in content]
 
 
+def with_image_parts(messages: Sequence[Message], count: int, default: int) -> list[Message]:
+    """A part for each image: at the marks in the text, or else before the text of the message `default`."""
+    texts = list(map(text_of, messages))
+    marks = sum(text.count(IMAGE_MARK) for text in texts)
+    require(marks in (0, count), f"A prompt has {marks} places for an image, and its problem has {count} images.")
+    texts[default] = IMAGE_MARK * (count - marks) + texts[default]
+
+    def parts(text: str) -> list[Mapping[str, str]]:
+        pieces = filter(None, re.split(f"({IMAGE_MARK})", text))
+        return [IMAGE_PART if piece == IMAGE_MARK else {"type": "text", "text": piece} for piece in pieces]
+
+    pairs = zip(messages, texts, strict=True)
+    return [{**message, "content": parts(text)} if IMAGE_MARK in text else message for message, text in pairs]
+
+
+def _shows_image(message: Message) -> bool:
+    return isinstance(message.get("content"), list | tuple) and IMAGE_PART in message["content"]
+
+
 def _as_string(message: Message) -> Message:
-    return {**message, "content": text_of(message)}
+    return message if _shows_image(message) else {**message, "content": text_of(message)}
 
 
 def _as_parts(message: Message) -> Message:
-    return {**message, "content": [{"type": "text", "text": text} for text in _texts(message)]}
+    parts = [{"type": "text", "text": text} for text in _texts(message)]
+    return message if _shows_image(message) else {**message, "content": parts}
 
 
 def _came_through(messages: Sequence[Message], rendered: str) -> bool:

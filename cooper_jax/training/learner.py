@@ -14,6 +14,7 @@ from jax.sharding import NamedSharding
 
 from cooper_jax.errors import RunError
 from cooper_jax.nn.network import Network
+from cooper_jax.nn.vision import is_in_tower
 from cooper_jax.nn.weights import Weights, specs_of, weights_of, with_weights
 from cooper_jax.parallel import cpu
 from cooper_jax.parallel.placement import bytes_per_device
@@ -98,10 +99,10 @@ def gradients(
     network: Network, names: tuple[str, ...], loss: Loss, batches: Sequence[Batch], budget: Budget
 ) -> tuple[Weights, Any]:
     """The gradient of the summed loss, and its `Sums` as NumPy numbers."""
-    total, parts = zeros_like(network, names), []
+    total, parts, trains_tower = zeros_like(network, names), [], any(map(is_in_tower, names))
     for batch in batches:
         remat = budget.recomputes(batch, network.placement)
-        total, sums = accumulate(total, network, network.placement.put(batch, "batch"), loss, remat)
+        total, sums = accumulate(total, network, batch.placed(network, trains_tower), loss, remat)
         parts.append(cpu.in_turn(network.placement, sums))
     return total, jax.tree.map(lambda *values: np.sum(values, dtype=np.float64), *jax.device_get(parts))
 

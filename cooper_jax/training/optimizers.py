@@ -13,6 +13,7 @@ import optax
 from cooper_jax.errors import InputError, first_line, require, suggest
 from cooper_jax.nn.lora import Lora, is_adapter
 from cooper_jax.nn.network import EMBEDDING, SCALAR_HEAD
+from cooper_jax.nn.vision import is_in_tower
 from cooper_jax.user_code import function_named, import_function
 
 
@@ -30,6 +31,7 @@ class Optimizer:
     train_embeddings: bool = True
     lora: Lora = field(default_factory=Lora)
     algorithm: str = "adamw"  # Another of Optax's by name, or python:FILE:NAME. It is given the rate alone.
+    train_vision: bool = False  # The vision tower and its connector, in a model that has them.
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "warmup_steps", "decay_steps", "weight_decay"):
@@ -37,6 +39,7 @@ class Optimizer:
         require((self.decay_start or 0) >= 0, "Optimizer.decay_start must not be negative.")
         require(self.clip_norm > 0, "Optimizer.clip_norm must be positive.")
         require(0 < self.beta2 < 1, "Optimizer.beta2 must be between 0 and 1.")
+        require(not (self.train_vision and self.lora.rank), "Optimizer.train_vision needs Lora.rank = 0.")
         if self.algorithm != "adamw":
             require(
                 (self.weight_decay, self.beta2) == (Optimizer.weight_decay, Optimizer.beta2),
@@ -60,7 +63,7 @@ class Optimizer:
     def trains(self, name: str) -> bool:
         if self.lora.rank:
             return is_adapter(name) or name == SCALAR_HEAD
-        return self.train_embeddings or name != EMBEDDING
+        return self.train_vision if is_in_tower(name) else self.train_embeddings or name != EMBEDDING
 
 
 def _maker(algorithm: str) -> Callable[..., optax.GradientTransformation]:

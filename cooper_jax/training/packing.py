@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from cooper_jax.nn.attention import Layout
+from cooper_jax.nn.gallery import with_images
 from cooper_jax.nn.network import Network
 from cooper_jax.parallel import Placement, bucket
 
@@ -101,10 +102,14 @@ class Batch(NamedTuple):
     def is_padding(self) -> Bool[Array, "rows length"]:
         return (self.last < 0) & (self.layout.ends == np.arange(self.last.shape[1]) + 1)
 
+    def placed(self, network: Network, trains_tower: bool = False) -> "Batch":
+        """On the devices, with any images that its prompts show."""
+        return network.placement.put(self._replace(layout=with_images(network, self.layout, trains_tower)), "batch")
+
     def log_probs(self, network: Network, hidden: Array, temperature: float = 1.0) -> Float[Array, "rows length"]:
         """Each token's log-prob given all before it; 0 where it is masked."""
         before = jax.vmap(lambda row, index: row[index])(hidden, self.previous)
-        return network.log_probs(before, self.layout.tokens, self.mask, temperature)
+        return network.log_probs(before, jnp.maximum(self.layout.tokens, 0), self.mask, temperature)
 
     def values(self, network: Network) -> Float[Array, "rows length"]:
         """The scalar head just before each token."""

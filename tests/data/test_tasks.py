@@ -95,13 +95,10 @@ def test_content_parts_are_kept(save_rows):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"image": "a.png"}, "No model here can see"),
-        ({"images": [{"bytes": "x", "path": None}]}, "No model here can see"),
-        ({"scan": {"bytes": None, "path": "a.png"}}, "No model here can see"),
-        ({"image_2": "b"}, "No model here can see"),
-        ({"file_name": "plots/1.JPG"}, "No model here can see"),
-        ({"prompt": chat([{"type": "image"}, {"type": "text", "text": "q"}])}, "No model here can see"),
-        ({"prompt": chat([{"type": "image_url", "image_url": {"url": "a"}, "text": None}])}, "No model here can see"),
+        ({"scan": {"bytes": None, "path": "a.png"}}, "a.png, which does not exist"),
+        ({"file_name": "plots/1.JPG"}, "1.JPG, which does not exist"),
+        ({"audio": "a"}, "sound or video"),
+        ({"prompt": chat([{"type": "video"}, {"type": "text", "text": "q"}])}, "sound or video"),
         ({"prompt": [{"from": "narrator", "value": "q"}]}, "not human, gpt"),
         ({"prompt": chat("q", system="One."), "system": "Two."}, "has a system message"),
         ({"table": {"rows": [1]}}, "To read the question alone"),

@@ -83,7 +83,7 @@ def test_a_template_that_takes_parts_gets_them(pair):
         (CHAT, chat(ASKED, tools=TOOLS), "has tools"),
         (None, chat(ASKED, tools=TOOLS), "has tools"),
         (CHAT, chat(ASKED, template_options={"chat_template": "x"}), "cannot set chat_template"),
-        (CHAT, chat({"role": "user", "content": [{"type": "image"}]}), "only text"),
+        (CHAT, chat({"role": "user", "content": [{"type": "video"}]}), "not text"),
         (CHAT, chat(ASKED, {"role": "assistant", "content": "", "tool_calls": TOOLS}), "ends in a tool call"),
         ("{{ messages[0].content + 1 }}", chat(ASKED), "refused a prompt"),
     ],

@@ -6,7 +6,7 @@ from typing import IO, Any
 from cooper_jax.data.table import MAX_COLUMNS, TOO_WIDE, Cursor, RowError, Rows
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = MAGIC = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
-_BATCH_ROWS = 1024
+_BATCH_ROWS, _BATCH_ROWS_WITH_FILES = 1024, 16
 
 
 def rows(file: IO[bytes], head: bytes, cursor: Cursor) -> Rows:
@@ -40,7 +40,9 @@ def _batches(file: IO[bytes], head: bytes) -> Iterable[Any]:
     from pyarrow import ipc, parquet
 
     if head.startswith(_PARQUET):
-        return parquet.ParquetFile(file, pre_buffer=False).iter_batches(_BATCH_ROWS, use_threads=False)
+        table = parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**20)
+        has_files = any("binary" in str(kind) for kind in table.schema_arrow.types)
+        return table.iter_batches(_BATCH_ROWS_WITH_FILES if has_files else _BATCH_ROWS, use_threads=False)
     if head.startswith(_ARROW_STREAM):
         return ipc.open_stream(file)
     reader = ipc.open_file(file)
