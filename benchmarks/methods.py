@@ -41,6 +41,10 @@ STUDIES = {
         "score": ("score_tiny",),
         "score_without": ("score_tiny", "Score.bonus = 0"),
     },
+    "vision": {
+        "vision": ("vision_tiny",),
+        "vision_shuffled": ("vision_tiny", 'Run.data = "generated:shuffled-shapes"'),
+    },
     "tools": {"tools": ("tools_tiny",), "tools_without": ("tools_tiny", "Run.tools = ()")},
     "tasks": {
         f"{name}{ending}": (f"{name}_tiny", *control)

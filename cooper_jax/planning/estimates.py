@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from cooper_jax.nn.gallery import tiles_at_once
 from cooper_jax.nn.network import LOGITS_PER_CHUNK, Network
 from cooper_jax.nn.tokenizer import Tokenizer
 from cooper_jax.parallel.placement import bytes_per_device
@@ -25,7 +26,17 @@ def sampling(network: Network, tokenizer: Tokenizer, longest: int, settings: Sam
     (weights, scratch, per_token), tokens = sizes.footprint(network, chosen.rows), chosen.pages * chosen.page
     shape = f"{shards * chosen.rows} rows, a cache of {shards * tokens} tokens"
     # Each stack of layers is whole for a moment, beside its slices. The largest is about a third of the weights.
-    return [Estimate("lay out", "", 1.35 * weights), Estimate("decode", shape, weights + scratch + tokens * per_token)]
+    decoding = weights + scratch + tokens * per_token
+    return [Estimate("lay out", "", 1.35 * weights), Estimate("decode", shape, decoding), *_seeing(network, decoding)]
+
+
+def _seeing(network: Network, held: float) -> list[Estimate]:
+    """The sampler encodes images while it holds its cache."""
+    if (tower := network.tower) is None:
+        return []
+    count, own = tiles_at_once(tower, network.placement), tower.sizes
+    per_patch = 4 * (3 * own.heads * own.patches + 2 * own.mlp_width + 6 * own.width)  # Scores, and one layer's work.
+    return [Estimate("see", f"{count} tiles", held + count / network.placement.batch_shards * own.patches * per_patch)]
 
 
 def reading(network: Network, readout: Readout, longest: Example) -> list[Estimate]:

@@ -1,5 +1,6 @@
 """Each family against transformers, on small random models that transformers writes."""
 
+import dataclasses
 import json
 
 import jax
@@ -14,12 +15,16 @@ from cooper_jax.cli import main
 from cooper_jax.errors import InputError
 from cooper_jax.nn import experts
 from cooper_jax.nn.attention import Layout
-from cooper_jax.nn.families import architecture_of
+from cooper_jax.nn.families import architecture_of, family_of
 from cooper_jax.nn.lora import Lora
+from cooper_jax.nn.network import Heads, Network
+from cooper_jax.nn.weights import weights_of
 from cooper_jax.parallel import Hardware
+from cooper_jax.planning import programs
 from cooper_jax.records import Attempt, Problem
 from cooper_jax.roles import Policy, VerifyRM
-from cooper_jax.sampling import Sampling
+from cooper_jax.sampling import Sampling, sizes
+from cooper_jax.training.learner import accumulate
 from cooper_jax.training.losses import token_loss
 from cooper_jax.training.optimizers import Optimizer
 from cooper_jax.training.packing import Example
@@ -37,7 +42,7 @@ def every_family(quick=()):
     return pytest.mark.parametrize("family", [name if name in quick else slow(name) for name in oracle.MORE_CONFIGS])
 
 
-@every_family(quick=oracle.MORE_CONFIGS)
+@every_family(quick=["gemma3", "qwen3_moe"])
 def test_logits_agree(family, tmp_path, tiny_policy_folder, placement):
     model = oracle.random_model(family, tmp_path, tiny_policy_folder)
     assert oracle.logit_gap(Policy.load(tmp_path, placement), model, TOKENS[:40]) < 1e-4
@@ -62,6 +67,41 @@ def test_the_sampler_and_the_trainer_agree_with_transformers(family, mesh, tmp_p
     examples = [Example(prompt, TOKENS[-n:]) for prompt in prompts for n in AROUND_THE_WINDOW]
     theirs = -torch.cat([oracle.log_probs(model, each.prefix, each.tokens, size) for each in examples]).mean()
     oracle.assert_matches_torch(policy, token_loss, examples, model, theirs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("window", "kernel"), [(8, ""), (150, ""), (150, "tpu")])
+def test_a_window_holds_over_tiles_and_shared_pages(window, kernel, tmp_path, tiny_policy_folder, monkeypatch):
+    monkeypatch.setattr(sizes, "MIN_PARAMETERS_TO_SHARE", 0)
+    monkeypatch.setitem(oracle.ALTERNATE, "sliding_window", window)
+    model = oracle.random_model("gemma3", tmp_path, tiny_policy_folder)
+    model.get_input_embeddings().padding_idx = None
+    placement = dataclasses.replace(Hardware(fsdp=1, row_length=768).place(), paged_attention=kernel)
+    policy, prompts = Policy.load(tmp_path, placement, optimizer=Optimizer()), [np.tile(TOKENS, 3), TOKENS[:140]]
+    groups = policy.extend(prompts, 3, Sampling(max_new_tokens=40), 0)
+    examples = [Example(prompt, each.tokens) for prompt, group in zip(prompts, groups, strict=True) for each in group]
+    theirs = torch.cat([oracle.log_probs(model, each.prefix, each.tokens, policy.tokenizer.size) for each in examples])
+    sampled = np.concatenate([each.log_probs for group in groups for each in group])
+    np.testing.assert_allclose(sampled, theirs.detach(), atol=0.03 if kernel else 3e-4)  # The kernel rounds its keys.
+    oracle.assert_matches_torch(policy, token_loss, examples, model, -theirs.mean())
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("absent_gpu")
+@pytest.mark.parametrize(("kernel", "platform"), [("splash", "tpu"), ("triton", "cuda")])
+@pytest.mark.parametrize("family", ["gemma3", "qwen3_moe"])
+def test_a_sharded_gradient_lowers_for_an_accelerator(family, kernel, platform):
+    config = oracle.MORE_CONFIGS[family]().to_dict() | {"head_dim": 64}
+    placement = Hardware(**MESHES["eight"], attention=kernel, dtype="bfloat16", row_length=1024).place()
+    placement = dataclasses.replace(placement, interprets=False)
+
+    def shape(spec):
+        return jax.ShapeDtypeStruct(spec.shape, np.float32, sharding=placement.sharding(spec.axes, spec.shape))
+
+    network = Network(shape, architecture_of(config), Heads(), 104, placement)
+    batch, _ = programs.batch_of(Example(TOKENS[:5], TOKENS[:9]), placement)
+    traced = accumulate.trace(weights_of(network), network, batch, token_loss, True)
+    assert kernel in traced.lower(lowering_platforms=(platform,)).as_text()
 
 
 @every_family()
@@ -95,7 +135,7 @@ def test_a_language_model_becomes_a_reward_model_that_transformers_reads(family,
 def test_a_run_can_be_planned(family, tmp_path, tiny_policy_folder, capsys):
     oracle.random_model(family, tmp_path, tiny_policy_folder)
     capsys.readouterr()
-    assert main(["plan", "grpo_tiny", "--model", str(tmp_path), "--json"]) == 0
+    assert main(["plan", "grpo_tiny", "--model", str(tmp_path), "--cpu", "--json"]) == 0
     assert "gradient" in capsys.readouterr().out
 
 
@@ -125,8 +165,6 @@ def test_long_rope_is_not_taken_past_its_switch(tmp_path, tiny_policy_folder, pl
 
 @pytest.mark.parametrize("family", oracle.MORE_CONFIGS)
 def test_the_keys_for_transformers_4_mean_the_same_alone(family):
-    from cooper_jax.nn.families import family_of
-
     config = oracle.MORE_CONFIGS[family]().to_dict()
     older = {name: value for name, value in config.items() if name != "rope_parameters"}
     assert architecture_of(older | family_of(config).for_transformers_4(config)) == architecture_of(config)

@@ -199,7 +199,7 @@ def test_a_run_with_images_resumes_plans_and_reports(folder, problems, tmp_path,
     page = (tmp_path / "page.html").read_text()
     assert any(f'base64,{images.thumbnail(problem.images[0])}"' in page for problem in problems[:3])
     capsys.readouterr()
-    assert main(["plan", *command, "--json"]) == 0 and "tiles" in capsys.readouterr().out
+    assert main(["plan", *command, "--cpu", "--json"]) == 0 and "tiles" in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -83,7 +83,7 @@ def test_every_preset_has_its_sizes(tmp_path):
     for preset in set((ROOT / "models").glob("*.gin")) - {ROOT / "models/tiny.gin"}:
         (tmp_path / "config.gin").write_text(f'include "models/{preset.name}"\nRun.recipe = @Grpo\n')
         models.add(load_config(str(tmp_path / "config.gin")).model)
-    assert models == set(SIZES) and len(models) == 9
+    assert models == set(SIZES) and len(models) == 10
 
 
 def test_the_sizes_are_those_of_the_published_configs(shared_data):
