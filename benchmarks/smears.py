@@ -17,11 +17,9 @@ from cooper_jax.data import Columns, read_problems, split_by_question
 from cooper_jax.launch import train
 from cooper_jax.rewards.geometry import iou
 
-# The model knows no boxes, so its reply is begun for it.
-CHAT = [
-    {"role": "user", "content": "Give the bounding box of the purple cell in this 640x480 image, in pixels."},
-    {"role": "assistant", "content": "[x1, y1, x2, y2] = ["},
-]
+QUESTION = "Give the box of the purple cell."
+# The model knows no boxes. Without made-up examples it writes almost none that overlaps, and so earns nothing.
+EXAMPLES = tuple((QUESTION, box) for box in ("[140, 60, 350, 250]", "[310, 220, 520, 430]", "[90, 190, 280, 400]"))
 HELD_OUT = 14
 
 
@@ -35,9 +33,10 @@ def main() -> None:
         for row in map(json.loads, args.boxes.read_text().splitlines()):
             (box,) = [each["box"] for each in row["objects"] if each["label"] == "WBC"]
             image = args.boxes.absolute().parent / row["image"]
-            print(json.dumps({"prompt": CHAT, "image": str(image), "box": box}), file=file)
+            print(json.dumps({"question": QUESTION, "image": str(image), "box": box}), file=file)
 
-    rows = train(load_config("grpo_boxes_cpu", {"Run.data": str(data), "Run.held_out": HELD_OUT}), args.out / "run")
+    bindings = {"Run.data": str(data), "Run.held_out": HELD_OUT, "Prompt.examples": EXAMPLES}
+    rows = train(load_config("grpo_boxes_cpu", bindings), args.out / "run")
     split = split_by_question(read_problems(str(data), Columns(reference_answer="-"), keep_rows=True), HELD_OUT)
     trained, held_out = ([problem.row["box"] for problem in part] for part in split)
     blind = np.mean([iou(np.mean(trained, axis=0), box) for box in held_out])

@@ -89,7 +89,7 @@ _OPTION_LIST = re.compile(r"(?!correct|gold|template|sampling|generation).*(?:op
 _MAYBE_OPTION_LIST = re.compile(r".*(?:candidates|alternatives|possibleanswers|answerlist)")
 _VERL_OPTIONS = (("extra_info", "options"), ("extra_info", "choices"))
 _DISTRACTOR = re.compile(r"distractors?\d?|(?:incorrect|wrong)answer\d")
-_FILES = r"(?:question|input|decoded)?(?:{})s?(?:paths?|urls?|files?|name|bytes|base64|data)?\d*"
+_FILES = r"(?:question|input|decoded)?(?:{})s?(?:paths?|urls?|files?|(?:file)?name|bytes|base64|data)?\d*"
 _IMAGES = re.compile(_FILES.format("image|img|picture|photo") + "|multimodaldata")
 _RECORDINGS = re.compile(_FILES.format("video|audio"))
 _MAYBE_IMAGES = re.compile(r"(?:figure|diagram|file|attachment)s?(?:paths?|urls?|name)?\d*")
@@ -217,6 +217,9 @@ def _companions(row: Row, question: list[Path], taken: set[Path]) -> dict[str, l
     lists = [(name, path) for name, paths in beside.items() for path in paths if _is_list(value_at(row, path))]
     found["options"] = found["options"] or [path for name, path in lists if _OPTION_LIST.fullmatch(name)][:1]
     found["maybe_images"] += [path for _, path in lists if _is_stored_file(value_at(row, path))]
+    known = {*found["images"], *found["maybe_images"]}
+    others = (path for path in paths_of(row) if path[:1] not in known and path not in {*known, *taken, *question})
+    found["other_images"] = [path for path in others if _is_image_path(value_at(row, path))]
     found["maybe_options"] = [path for name, path in lists if _MAYBE_OPTION_LIST.fullmatch(name)]
     found["maybe_options"] += [path for path in _VERL_OPTIONS if value_at(row, path)]
     if "outputs" in beside:  # Then these are a program's tests.
@@ -236,6 +239,10 @@ def _companions(row: Row, question: list[Path], taken: set[Path]) -> dict[str, l
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, list | dict) or (isinstance(value, str) and value.startswith(("[", "{")))
+
+
+def _is_image_path(value: Any) -> bool:
+    return isinstance(value, str) and value[-5:].lower().endswith((".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif"))
 
 
 def _is_stored_file(value: Any) -> bool:

@@ -91,7 +91,7 @@ def thumbnail(image: Image) -> str:
 
 def parts_in(chat: Any) -> Iterator[dict[str, Any]]:
     """The parts of a chat's messages that are images, in order."""
-    for turn in cells.parsed(chat) if isinstance(chat, str) else chat:
+    for turn in chat if not isinstance(chat, str) else cells.parsed(chat) if "image" in chat else ():
         content = turn.get("content") if isinstance(turn, dict) else None
         yield from filter(is_image_part, content) if isinstance(content, list) else ()
 

@@ -1,8 +1,6 @@
 """Rows to problems and attempts."""
 
-import functools
 import json
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
@@ -11,19 +9,16 @@ from cooper_jax.data import cells, chats, images, spreadsheets, tasks
 from cooper_jax.data.answers import Answers
 from cooper_jax.data.columns import NO_COLUMN, Columns, Layout, Path, bare, missing_column, recognise, value_at
 from cooper_jax.data.fields import Fields, check_still_there, empty
+from cooper_jax.data.shown import Shown
 from cooper_jax.data.table import Cursor, Row, RowError
 from cooper_jax.data.tasks import Task
-from cooper_jax.records import IMAGE_MARK, Attempt, Image, Message, Problem
+from cooper_jax.records import Attempt, Image, Message, Problem
 
 Kind = Literal["problems", "attempts"]
 _NAMEABLE: dict[Kind, tuple[str, ...]] = {
     "problems": ("question", "reference_answer", "solution"),
     "attempts": ("question", "reference_answer", "completion", "label"),
 }
-
-
-def _has_bytes(value: Any) -> bool:
-    return images.without_content(value) != value
 
 
 class RowReader:
@@ -44,7 +39,7 @@ class RowReader:
         self._layouts: dict[tuple[object, ...], Layout] = {}
         self._names: dict[str, None] = {}
         self._seen: set[tuple[object, ...]] = set()
-        self._images_at = functools.lru_cache(1024)(images.images_of)  # Many questions may ask about one image.
+        self._shown = Shown(self._fields, cursor)
         self._first = recognise(first, columns)
         self._has_attempts = self._first.has_attempts
         self.kind: Kind = kind or ("attempts" if self._has_attempts or columns.completion else "problems")
@@ -72,7 +67,7 @@ class RowReader:
         task, answers = self._answers.of(task, row, layout, self._needs_reference(source))
         if not answers:
             return
-        shown = self._images(task, row, layout) if layout.has_companions or task.messages else ()
+        shown = self._shown.of(task, row, layout) if layout.has_companions or task.messages else ()
         if self.kind == "attempts":
             yield from self._attempts(row, layout, task, answers, shown)
         elif self._has_attempts and self._was_seen(task, answers[0], shown):
@@ -138,31 +133,6 @@ class RowReader:
         if not self._has_attempts:  # Beside a completion, "system" is as often the name of what wrote it.
             task = task.with_system(self._fields.one("system", row, fields["system"], tasks.passage_of) or "")
         return task
-
-    def _images(self, task: Task, row: Row, layout: Layout) -> tuple[Image, ...]:
-        fields, each = layout.fields, self._fields.each
-        chat = (fields["messages"] or fields["question"])[:1]
-        has_parts = any(isinstance(turn["content"], list) for turn in task.messages or ())
-        parts = list(images.parts_in(value_at(row, chat[0]))) if has_parts else []
-        if not (parts or fields["images"] or fields["maybe_images"]):
-            return ()
-
-        def read(value: Any) -> list[Image]:
-            reader = self._images_at if isinstance(value, str) and len(value) < 1000 else images.images_of
-            return [] if isinstance(value, int) else reader(value, os.path.dirname(self._cursor.file))
-
-        # A column of names often stands beside one of the images themselves.
-        held = [path for path in (*fields["images"], *fields["maybe_images"]) if _has_bytes(value_at(row, path))]
-        found = each("image", row, chat, lambda _: read([{"image": None} | part for part in parts]))
-        if not any(found):
-            found = each("image", row, held or fields["images"], read)
-        if not any(found):
-            found = each("image", row, fields["maybe_images"], lambda cell: tasks.holds_image(cell) and read(cell))
-        shown = tuple(image for cell in dict.fromkeys(map(tuple, filter(None, found))) for image in cell)
-        marks = ("".join(map(chats.content_text, task.messages or ())) or task.question).count(IMAGE_MARK)
-        if (shown or parts) and marks not in (0, len(shown)):
-            raise RowError(f"the prompt has {marks} places for an image, and the row has {len(shown)} images.")
-        return shown
 
     def _was_seen(self, task: Task, reference: str, shown: tuple[Image, ...]) -> bool:
         known = len(self._seen)

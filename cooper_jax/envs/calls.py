@@ -47,7 +47,7 @@ def as_shown(problem: Problem, tokenizer: Tokenizer, prompt: Prompt) -> Problem:
     lines = [_HOW_TO_CALL, *(json.dumps(tool.get("function", tool), ensure_ascii=False) for tool in problem.tools), ""]
     if not (prompt.chat or problem.messages):  # Messages would bring the template in.
         return replace(problem, tools=None, question="\n".join([*lines, problem.question]))
-    first, *rest = problem.messages or prompt.messages(problem.question)
+    first, *rest = prompt.turns(problem)
     return replace(problem, tools=None, messages=({**first, "content": "\n".join([*lines, text_of(first)])}, *rest))
 
 

@@ -60,7 +60,7 @@ class GatedScorer:
         if test_seed is not None and unseen.any():
             # A group often repeats one answer, which is one test and not several.
             accepted = {
-                (row.question, answer): row
+                (row.question, answer, row.images): row
                 for row, answer in compress(zip(attempts, answers, strict=True), opinions > 0.5)
             }
             self._record(

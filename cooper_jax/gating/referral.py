@@ -56,7 +56,7 @@ def _text_lessons(attempts: Sequence[Attempt], judgements: Sequence[Judgement]) 
 
 def _solved(attempts: Sequence[Attempt], judgements: Sequence[Judgement]) -> np.ndarray:
     """Which are at a problem for which one of them is confirmed."""
-    problems = [(row.question, row.reference_answer) for row in attempts]
+    problems = [(row.question, row.images, row.reference_answer) for row in attempts]
     solved = set(compress(problems, (judgement.verdict is Verdict.CORRECT for judgement in judgements)))
     return np.array([problem in solved for problem in problems], bool)
 

@@ -17,7 +17,7 @@ from cooper_jax.errors import InputError, require
 from cooper_jax.nn.architecture import Vision
 from cooper_jax.nn.tiles import PLACEHOLDER, Cut, Cutter
 from cooper_jax.records import Message, Problem
-from cooper_jax.text.chat import ChatTemplate, is_prefilled, text_of, with_image_parts
+from cooper_jax.text.chat import ChatTemplate, is_prefilled, text_of, with_image_marks, with_image_parts
 from cooper_jax.text.guarding import MARK, Guard, reading_marks, without_marks
 from cooper_jax.text.thinking import is_tag, open_thought
 
@@ -51,6 +51,14 @@ class Prompt:
         for shown, answer in self.examples:
             turns += [self._ask(shown), {"role": "assistant", "content": answer}]
         return [*turns, self._ask(question)]
+
+    def turns(self, problem: Problem) -> list[Message]:
+        """Its own chat, or else its question's. Any images have their places, so more turns may be put around it."""
+        turns = list(problem.messages or self.messages(problem.question))
+        if not problem.images:
+            return turns
+        first_user = next((number for number, turn in enumerate(turns) if turn["role"] == "user"), 0)
+        return with_image_marks(turns, len(problem.images), first_user if problem.messages else -1)
 
     def _ask(self, question: str) -> Message:
         return {"role": "user", "content": fill(self.template, question=question)}
@@ -113,7 +121,7 @@ class Tokenizer:
         framing = {*named, *self.eos_ids, *after_reply, *after_question} & self._controls.keys()
         self._silent = {number: special[number] for number in framing & special.keys()}
         self._guard_message, self._guard_text = Guard(self._controls.values()), Guard(special.values())
-        self._guard_reply = Guard(self._controls[number] for number in framing)
+        self._guard_reply = Guard([*(self._controls[number] for number in framing), *[PLACEHOLDER] * bool(vision)])
 
     def ask(self, problem: Problem, prompt: Prompt | None = None) -> Asked:
         prompt = prompt or Prompt()
@@ -123,10 +131,7 @@ class Tokenizer:
             require(not options.get("tools"), "A problem has tools, which only a chat template can show a model.")
             require(not cuts, "A problem has images, which only a chat template can show a model.")
             return self._ask_plainly(problem, prompt)
-        messages = list(problem.messages or prompt.messages(problem.question))
-        if cuts:
-            first_user = next((n for n, each in enumerate(messages) if each["role"] == "user"), 0)
-            messages = with_image_parts(messages, len(cuts), first_user if problem.messages else -1)
+        messages = list(map(with_image_parts, prompt.turns(problem))) if cuts else prompt.turns(problem)
         messages, options = list(map(self._guarded, messages)), self._guard_message(options)
         text = self._template.render(messages, options)
         opening = without_marks(self._template.opening(messages, options, text))

@@ -55,7 +55,8 @@ class GenerativeRecipe:
 
     def step(self, attempts: Sequence[Attempt], seed: int) -> Metrics:
         examples = self.model.examples(attempts)
-        right = [self.model.demonstration(Problem(row.question, ""), row.completion) for row in attempts if row.label]
+        solved = [(Problem(row.question, "", images=row.images), row.completion) for row in attempts if row.label]
+        right = [self.model.demonstration(*each) for each in solved]
         right = [example for example in right if example.size <= self.config.verification.max_tokens]
         if right and self.config.solutions:  # Each term is a mean over its own tokens.
             verifying = sum(example.loss_tokens for example in examples)

@@ -104,7 +104,7 @@ class MemlRecipe:
 
     def put_to(self, expert: int, problem: Problem) -> Problem:
         """The expert's words follow any system prompt that there is."""
-        turns = problem.messages or self.setup.run.prompt.messages(problem.question)
+        turns = self.setup.run.prompt.turns(problem)
         has_system = turns[0]["role"] == "system"
         system = self.system(text_of(turns[0]) if has_system else "", expert)
         return replace(problem, messages=(*[{"role": "system", "content": system}] * bool(system), *turns[has_system:]))

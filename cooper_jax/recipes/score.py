@@ -96,7 +96,7 @@ class ScoreRecipe:
     def episode(self, problem: Problem, seed: int) -> Play:
         """The second attempt is a chat of its own, as the template writes it. Its prompt carries no loss."""
         first = yield problem
-        before = problem.messages or self.actor.policy.prompt.messages(problem.question)
+        before = self.actor.policy.prompt.turns(problem)
         turns = {"role": "assistant", "content": first.whole}, {"role": "user", "content": self.config.request}
         yield replace(problem, messages=(*(before[:-1] if is_prefilled(before) else before), *turns))
         return None

@@ -28,11 +28,12 @@ class MajorityScorer:
 
     def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
         judgements = self.rule.check([replace(attempt, reference_answer="0") for attempt in attempts])
-        rows_of: dict[str, list[int]] = defaultdict(list)
+        rows_of: dict[tuple[str, object], list[int]] = defaultdict(list)
         for row, attempt in enumerate(attempts):
-            rows_of[attempt.question].append(row)
+            rows_of[attempt.question, attempt.images].append(row)
         answers = [[judgements[row].answer for row in rows] for rows in rows_of.values()]
         scores = np.zeros(len(attempts))
-        for rows, pools in zip(rows_of.values(), pool_answers(list(rows_of), answers, self.rule), strict=True):
+        questions = [question for question, _ in rows_of]
+        for rows, pools in zip(rows_of.values(), pool_answers(questions, answers, self.rule), strict=True):
             scores[[rows[sample] for pool in winners(pools) for sample in pool]] = 1.0
         return scores

@@ -73,7 +73,8 @@ class FunctionScorer:
             for name, value in result.parts.items():
                 parts[name].append(value)
         self.parts = {f"{self.name.rpartition(':')[2]}/{name}": float(np.mean(row)) for name, row in parts.items()}
-        is_down = self._streak >= len(results) and len({attempt.question for attempt in attempts}) >= QUESTIONS_TO_FAIL
+        questions = {(attempt.question, attempt.images) for attempt in attempts}
+        is_down = self._streak >= len(results) and len(questions) >= QUESTIONS_TO_FAIL
         if results and (is_down or self._streak >= min(self.calls, FAILURES_IN_A_ROW)):
             which = "all" if self._streak == self.calls else "the last"
             raise RunError(

@@ -67,7 +67,13 @@ class ClassScorer(BlocksScorer):
 
     @staticmethod
     def wanted(row: Mapping[str, Any]) -> set[str]:
-        given = _given(row, "class", *_ANSWERS, "label", "category")
+        label = value_in(row, "label", "category")
+        is_numbered = re.fullmatch(r"\d+(\.0)?", str(label).strip())
+        require(
+            not is_numbered or value_in(row, "class", *_ANSWERS) is not None,
+            f"the label {label} is a number, which may stand for a name. Put the answer in a column named class.",
+        )
+        given = _given(row, "class", *(() if is_numbered else ("label", "category")), *_ANSWERS)
         try:
             names = [name for each in (given, value_in(row, "aliases")) for name in references.references_of(each)]
         except RowError as error:
@@ -156,4 +162,4 @@ def _coordinates(value: Any, keys: Sequence[Sequence[str]]) -> list[float]:
 
 
 def _plain(name: str) -> str:
-    return " ".join(answer_in(name).replace(".", "").casefold().split())
+    return " ".join(re.sub(r"\.(?!\d)", "", answer_in(name)).casefold().split())

@@ -63,7 +63,9 @@ def _sized(run: Run, origin: Origin, placement: Placement, resolve: Callable[[st
     prompt = replace(prompt, template=template) if "Prompt.template" in run.automatic and not saved else prompt
 
     # The longest by characters are among the longest by tokens, and the bucket leaves some room.
-    longest = sorted(problems, key=lambda row: len(str((row.question, row.messages, row.tools))))[-200:]
+    longest = sorted(problems, key=lambda row: (len(row.images), len(str((row.question, row.messages, row.tools)))))[
+        -200:
+    ]
     shown = (run.player().shown(row, origin.tokenizer, prompt) for row in longest)
     asked = max((len(origin.tokenizer.prompt_ids(row, prompt)) for row in shown), default=1)
     asked = max(asked, prompt.max_tokens) if run.environment else asked  # It may open with anything.

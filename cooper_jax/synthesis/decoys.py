@@ -65,7 +65,8 @@ class OtherProblems(Decoys):
         rng = random.Random(f"{seed}/{attempt.question}/{attempt.completion}")
         stated = _phrases(_words(attempt.reference_answer)) | _phrases(_words(reply_of(attempt.completion)))
         for other in rng.choices(self._problems, k=_DRAWS) if self._problems else ():
-            if other.question != attempt.question and _words(other.reference_answer)[:_LONGEST_NAME] not in stated:
+            is_another = (other.question, other.images) != (attempt.question, attempt.images)
+            if is_another and _words(other.reference_answer)[:_LONGEST_NAME] not in stated:
                 return under(other, attempt)
         return None
 

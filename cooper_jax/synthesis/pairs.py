@@ -9,10 +9,10 @@ from cooper_jax.records import Attempt
 
 class Pairs:
     def __init__(self, attempts: Iterable[Attempt]) -> None:
-        by_question: dict[str, tuple[list[Attempt], list[Attempt]]] = defaultdict(lambda: ([], []))
+        by_question: dict[object, tuple[list[Attempt], list[Attempt]]] = defaultdict(lambda: ([], []))
         for attempt in attempts:
             if attempt.label is not None:
-                by_question[attempt.question][not attempt.label].append(attempt)
+                by_question[attempt.question, attempt.images][not attempt.label].append(attempt)
         self._questions = list(by_question.values())
         self._counts = [len(right) * len(wrong) for right, wrong in self._questions]
 

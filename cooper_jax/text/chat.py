@@ -122,19 +122,23 @@ def _texts(message: Message) -> list[str]:
     return [part["text"] for part in content]
 
 
-def with_image_parts(messages: Sequence[Message], count: int, default: int) -> list[Message]:
-    """A part for each image: at the marks in the text, or else before the text of the message `default`."""
-    texts = list(map(text_of, messages))
-    marks = sum(text.count(IMAGE_MARK) for text in texts)
+def with_image_marks(messages: Sequence[Message], count: int, default: int) -> list[Message]:
+    """With a mark for each image. If the text has none, they go before that of the message `default`."""
+    marks = sum(text_of(message).count(IMAGE_MARK) for message in messages if message["role"] != "assistant")
     require(marks in (0, count), f"A prompt has {marks} places for an image, and its problem has {count} images.")
-    texts[default] = IMAGE_MARK * (count - marks) + texts[default]
+    marked = list(messages)
+    if not marks:
+        marked[default] = {**messages[default], "content": IMAGE_MARK * count + text_of(messages[default])}
+    return marked
 
-    def parts(text: str) -> list[Mapping[str, str]]:
-        pieces = filter(None, re.split(f"({IMAGE_MARK})", text))
-        return [IMAGE_PART if piece == IMAGE_MARK else {"type": "text", "text": piece} for piece in pieces]
 
-    pairs = zip(messages, texts, strict=True)
-    return [{**message, "content": parts(text)} if IMAGE_MARK in text else message for message, text in pairs]
+def with_image_parts(message: Message) -> Message:
+    """In place of its marks. A model that spells one has only written text."""
+    if message["role"] == "assistant" or IMAGE_MARK not in text_of(message):
+        return message
+    pieces = filter(None, re.split(f"({IMAGE_MARK})", text_of(message)))
+    parts = [IMAGE_PART if piece == IMAGE_MARK else {"type": "text", "text": piece} for piece in pieces]
+    return {**message, "content": parts}
 
 
 def _shows_image(message: Message) -> bool:

@@ -62,6 +62,10 @@ def contents(record):
         ("csv", {"Image Path": " pictures\\1.png"}, [ONE]),
         ("csv", {"images": ["pictures/1.png", "pictures/2.png"]}, [ONE, TWO]),
         ("jsonl", {"image_1": "pictures/2.png", "image_2": "pictures/1.png", "image_3": None}, [TWO, ONE]),
+        ("jsonl", {"image_10": "pictures/1.png", "image_2": "pictures/2.png", "image_1": INLINE}, [ONE, TWO, ONE]),
+        ("jsonl", {"image_url": "https://example.org/2.png", "image": "pictures/1.png", "image_name": "cat"}, [ONE]),
+        ("jsonl", {"question": user({"type": "image", "image": "pictures/2.png"}), "options": ["a", "b"]}, [TWO]),
+        ("parquet", {"image": {"bytes": TWO, "path": None}, "mask": {"bytes": ONE, "path": None}}, [TWO]),
         ("jsonl", {"file_name": "pictures/1.png"}, [ONE]),
         ("jsonl", {"image": INLINE}, [ONE]),
         ("jsonl", {"image": None, "figure": "A caption."}, []),
@@ -110,6 +114,9 @@ def test_a_bad_image_is_named_with_its_line(content, message, save, tmp_path, mo
         ({"image": "pictures/1.png", "question": "<image><image>q"}, "2 places .* 1 images"),
         ({"question": user({"type": "image"})}, "1 places .* 0 images"),
         ({"history": user({"type": "image"})}, "holds an image"),
+        ({"image": None, "question": "<image>q"}, "1 places .* 0 images"),
+        ({"extra_info": {"picture": "pictures/1.png"}, "question": "<image>q"}, "1 places .* 0 images"),
+        ({"image": "pictures/1.png", "photo": "pictures/2.png"}, "they differ"),
         ({"video": "a.mp4"}, "sound or video"),
         ({"image": "deep.png"}, "more than 8 bits"),
     ],
@@ -135,6 +142,11 @@ def test_rows_differ_by_their_images_and_not_by_where_those_are(save, tmp_path):
     assert fingerprint(read_problems(save(*({"image": f"moved/{n}.png"} for n in (1, 2, 1))))) == fingerprint(problems)
     with pytest.raises(RunError, match="changed or gone"):
         images.opened(problems[0].images[0])
+
+
+def test_an_image_that_is_not_shown_is_mentioned(save, caplog):
+    assert not read_problems(save({"screenshot": "pictures/1.png"}))[0].images
+    assert "'screenshot' is not shown" in caplog.text
 
 
 def test_records_do_not_hold_the_bytes(save):

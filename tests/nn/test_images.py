@@ -108,6 +108,14 @@ def test_a_prompt_has_the_processors_ids(splits, folder, problems):
     assert len({ids.tobytes() for ids in prompts}) == len(problems)
 
 
+def test_an_image_stays_in_its_turn_when_a_chat_goes_on(folder, problems):
+    tokenizer, prompt = load_tokenizer(str(folder)), Prompt(examples=(("shown first", "yes"),))
+    more = {"role": "assistant", "content": "an <image>"}, {"role": "user", "content": "sure?"}
+    first = tokenizer.prompt_ids(problems[0], prompt)
+    again = tokenizer.prompt_ids(replace(problems[0], messages=(*prompt.turns(problems[0]), *more)), prompt)
+    assert again.tolist() == [*first, *tokenizer.encode(["an <image>\nsure?\n"])[0]]
+
+
 def test_a_model_that_cannot_see_refuses_images(tiny_policy_folder, problems):
     with pytest.raises(InputError, match="cannot see"):
         load_tokenizer(str(tiny_policy_folder)).ask(problems[0])

@@ -9,6 +9,7 @@ from cooper_jax.errors import InputError
 from cooper_jax.records import Attempt, Image
 from cooper_jax.rewards import geometry
 from cooper_jax.rewards.specs import load_scorer, row_check
+from cooper_jax.rules import RulePool
 
 ZIGZAG, STRAIGHT = np.array([(0, 0), (2, 0), (1, 0)]), np.array([(0, 0), (1, 0), (2, 0)])
 PHOTO = (Image("", "", 200, 100),)
@@ -78,6 +79,18 @@ def test_a_box_is_scored_against_the_rows(row):
     assert score("iou", "<think>[0, 0, 20, 20]", **row) == 0
 
 
+def test_a_class_is_the_label_and_keeps_its_decimal_point():
+    assert score("class", "cat", label="cat", answer="It is a cat") == score("class", "cat", label=3, answer="Cat") == 1
+    assert [score("class", text, answer="1.5") for text in ("1.5.", "15")] == [1, 0]
+
+
+def test_a_majority_is_of_one_images_attempts():
+    votes = [("1", PHOTO), ("1", PHOTO), ("2", (Image("", "other", 1, 1),))]
+    with RulePool() as rule:
+        attempts = [Attempt("How many?", "", f"#### {count}", images=shown) for count, shown in votes]
+        assert load_scorer("majority", rule).score(attempts).tolist() == [1, 1, 1]
+
+
 def test_a_path_is_measured_by_its_image():
     pixels, shares = [[0, 0], [100, 50], [200, 50]], [[0, 0], [0.5, 0.5], [1, 0.5]]
     answers = {"[[0, 0], [100, 50], [170, 50]]": pixels, "[[0, 0], [0.5, 0.5], [0.85, 0.5]]": shares}
@@ -96,6 +109,7 @@ def test_a_path_is_measured_by_its_image():
         ("iou", {"box": [[0, 0, 1, 1], [0, 0, 2, 2]]}, "is not"),
         ("iou", {"objects": 3}, "column named box"),
         ("path", {"trajectory": [[0, 0, 0], [1, 1, 1]]}, r"each \[x, y\]"),
+        ("class", {"label": 3}, "may stand for a name"),
         ("class", {"class": "."}, "no name"),
     ],
 )
