@@ -96,7 +96,7 @@ def _backward(mlp: _Mlp, kept: tuple[Any, ...], gradient: Array) -> tuple[Any, .
     """Each block is computed again, so nothing is kept for each choice of an expert."""
 
     def add(totals: tuple[Any, ...], inputs: tuple[Any, ...], expert: Array, rows: Array, places: Array) -> Any:
-        to_kernels, to_tokens, to_shares = jax.vjp(mlp, *inputs)[1](_rows(gradient, rows))
+        to_kernels, to_tokens, to_shares = jax.vjp(mlp.__call__, *inputs)[1](_rows(gradient, rows))
         return (
             tuple(total.at[expert].add(part) for total, part in zip(totals[0], to_kernels, strict=True)),
             totals[1].at[rows].add(to_tokens, mode="drop"),

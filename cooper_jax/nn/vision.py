@@ -26,7 +26,8 @@ class LayerNorm(nnx.Module):
         self.epsilon = epsilon
 
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
-        normalised = jax.nn.standardize(x.astype(jnp.float32), epsilon=self.epsilon, algorithm="stable")
+        exact = x.astype(jnp.float32)
+        normalised = jax.nn.standardize(exact, variance=exact.var(axis=-1, keepdims=True), epsilon=self.epsilon)
         return (normalised * self.scale[...] + self.bias[...]).astype(x.dtype)
 
 

@@ -37,7 +37,7 @@ def attention(
     window = {"window": Window(layout.positions, layout.positions + window_size)} if window_size else {}
     kernel = _kernel_for(length, width, dataclasses.replace(placement, attention="xla") if window else placement)
     if kernel is dense_attention:
-        return dense_attention(*inputs, placement, **window)
+        return dense_attention(*inputs, placement, window.get("window"))
 
     def on_device(inputs: tuple[Array, ...], window: dict[str, Window]) -> Array:
         return kernel(*inputs, placement, **window)
