@@ -10,6 +10,7 @@ import oracle
 import pytest
 import torch
 import transformers
+from verifier_inputs import logits_of
 
 from cooper_jax.parallel import Hardware
 from cooper_jax.records import Attempt, Problem
@@ -75,6 +76,6 @@ def test_verifyrm_then_cooper_then_export(shared_data, tmp_path):
     inputs = transformers.AutoTokenizer.from_pretrained(tmp_path / "reward")(text, return_tensors="pt")
     with torch.no_grad():
         expected = oracle.load(tmp_path / "reward", reward=True)(**inputs).logits.item()
-    gap = abs(reward.logits([Attempt("3+4?", "7", "It is 7.")])[0] - expected)
+    gap = abs(logits_of(reward, [Attempt("3+4?", "7", "It is 7.")])[0] - expected)
     print(f"reward logit {expected:.4f}, difference {gap:.1e}")
     assert gap < 1e-3 and abs(expected) > 1e-2

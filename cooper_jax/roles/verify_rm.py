@@ -53,9 +53,6 @@ class VerifyRM(Model):
     def export(self, folder: str | os.PathLike[str]) -> None:
         export(self.network, self.origin, self.settings, folder, _chat_template(self.tokenizer))
 
-    def logits(self, attempts: Sequence[Attempt]) -> np.ndarray:
-        return self._logits(self._as_read(attempts))
-
     def examples(self, attempts: Sequence[Attempt]) -> list[Example]:
         """One example for each attempt, with its label, except a right one whose answer the model would not see."""
         return self._examples(lessons(attempts, self._excerpt))
@@ -69,12 +66,6 @@ class VerifyRM(Model):
                 right, wrong = share_prefix(sequences)
                 examples.append(dataclasses.replace(_labelled(right, True), rival=_labelled(wrong, False)))
         return examples
-
-    def encode(self, attempts: Sequence[Attempt]) -> list[np.ndarray]:
-        return self._tokens(self._as_read(attempts))
-
-    def _as_read(self, attempts: Sequence[Attempt]) -> list[Attempt]:
-        return [self._excerpt(attempt) or without_thinking(attempt) for attempt in attempts]
 
     def _excerpt(self, attempt: Attempt) -> Attempt | None:
         parts = _parts(without_thinking(attempt))

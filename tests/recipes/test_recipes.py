@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import oracle
 import pytest
+from verifier_inputs import tokens_of
 
 from cooper_jax.actors.actor import Actor
 from cooper_jax.cli import main
@@ -43,7 +44,8 @@ def test_cooper_moves_both_models_and_exports_them(unbroken, warm_start, tiny_re
     assert oracle.logit_gap(policy, oracle.load(tmp_path / "policy"), tokens) < 1e-4
     assert policy.fingerprint() != Policy.load(warm_start, placement).fingerprint()
     reward, attempt = VerifyRM.load(run, placement), Attempt("1+1", "2", "#### 2")
-    exported = oracle.run(oracle.load(tmp_path / "reward", reward=True), reward.encode([attempt])[0]).sigmoid().item()
+    (tokens,) = tokens_of(reward, [attempt])
+    exported = oracle.run(oracle.load(tmp_path / "reward", reward=True), tokens).sigmoid().item()
     assert reward.score([attempt])[0] == pytest.approx(exported, abs=1e-5)
     assert reward.fingerprint() != VerifyRM.load(tiny_reward_folder, placement).fingerprint()
 

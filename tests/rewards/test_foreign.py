@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from verifier_inputs import tokens_of
 
 import cooper_jax as cj
 
@@ -42,7 +43,7 @@ def test_an_exported_verifier_scores_in_transformers_from_its_own_template(tiny_
         chat = [*CHAT, {"role": "assistant", "content": reply}]
         inputs = tokenizer.apply_chat_template(chat, reference_answer=0.5, return_tensors="pt")
         attempt = cj.Attempt("Half of 1?", "0.5", reply)
-        assert inputs["input_ids"][0].tolist() == ours.encode([attempt])[0].tolist()
+        assert inputs["input_ids"][0].tolist() == tokens_of(ours, [attempt])[0].tolist()
     np.testing.assert_allclose(torch.sigmoid(theirs(**inputs).logits).item(), ours.score([attempt]), atol=1e-5)
     with pytest.raises(Exception, match="reference_answer"):
         tokenizer.apply_chat_template(chat)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from verifier_inputs import tokens_of
 
 from cooper_jax.excerpts import cuts_so_far
 from cooper_jax.records import Attempt
@@ -91,7 +92,7 @@ def test_edits_leave_no_half_of_a_thought():
 )
 def test_padding_never_pushes_the_answer_out(model, before, after, answer):
     row = attempt("Let me see.\n" * before + answer + PADDING * after)
-    (tokens,) = model.encode([row])
+    (tokens,) = tokens_of(model, [row])
     assert len(tokens) <= 64 and "581" in model.tokenizer.decode([tokens])[0]
     assert "581" in judge_request(row) and len(judge_request(row)) < 12_000
 

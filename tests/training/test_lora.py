@@ -3,6 +3,7 @@
 import numpy as np
 import oracle
 import pytest
+from verifier_inputs import logits_of, tokens_of
 
 from cooper_jax.nn.lora import DOWN, UP, Lora, is_adapter
 from cooper_jax.nn.tiny import write_tiny_model
@@ -80,8 +81,8 @@ def test_a_reward_model_trains_adapters_and_head_on_a_bfloat16_base(tiny_reward_
     assert moved == {name for name in before if is_adapter(name)} | {"score.weight"}
     assert all(weight.dtype == ("float32" if name in moved else "bfloat16") for name, weight in before.items())
     model.export(tmp_path / "merged")
-    theirs = [oracle.run(oracle.load(tmp_path / "merged", reward=True), row).item() for row in model.encode(pair)]
-    np.testing.assert_allclose(model.logits(pair), theirs, atol=0.15)
+    theirs = [oracle.run(oracle.load(tmp_path / "merged", reward=True), row).item() for row in tokens_of(model, pair)]
+    np.testing.assert_allclose(logits_of(model, pair), theirs, atol=0.15)
     assert theirs[0] > theirs[1]
 
 

@@ -8,6 +8,7 @@ import oracle
 import pytest
 import torch
 from oracle import assert_matches_torch, mean_gradient
+from verifier_inputs import tokens_of
 
 from cooper_jax.errors import InputError, RunError
 from cooper_jax.nn.weights import specs_of
@@ -105,7 +106,9 @@ def test_grpo_matches_torch_on_the_paths_that_only_a_larger_model_takes(
 def test_reward_losses_match_torch(kind, tmp_path, tiny_policy_folder, placement):
     theirs = oracle.random_model("qwen3", tmp_path, tiny_policy_folder, reward=True)
     ours = VerifyRM.load(tmp_path, placement)
-    logits = torch.stack([torch.cat([oracle.run(theirs, tokens) for tokens in ours.encode(pair)]) for pair in PAIRS])
+    logits = torch.stack(
+        [torch.cat([oracle.run(theirs, tokens) for tokens in tokens_of(ours, pair)]) for pair in PAIRS]
+    )
     if kind == "pairwise":
         examples, expected = ours.pairs(PAIRS), -torch.nn.functional.logsigmoid(logits[:, 0] - logits[:, 1]).mean()
     else:
