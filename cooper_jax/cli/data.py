@@ -25,6 +25,7 @@ from cooper_jax.records import Attempt, Problem
 
 T = TypeVar("T")
 _SHOWN = 3
+_WIDTH = 96  # Of a value that is shown, in characters.
 _REFERENCES_CHECKED = 500
 _PROMPTS_CHECKED = 20_000
 
@@ -120,10 +121,10 @@ def _measure_prompts(records: Sequence[Problem | Attempt], model: str, limit: in
     }
 
 
-def _brief(value: object, width: int = 96) -> str:
+def _brief(value: object) -> str:
     """One line, with no control character that a terminal would obey."""
-    text = printable(" ".join(str(value)[: 4 * width].split()))
-    return text if len(text) <= width else text[: width - 3] + "..."
+    text = printable(" ".join(str(value)[: 4 * _WIDTH].split()))
+    return text if len(text) <= _WIDTH else text[: _WIDTH - 3] + "..."
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:

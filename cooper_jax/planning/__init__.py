@@ -1,5 +1,5 @@
 """Compile a run for a TPU that is not there, and count its memory."""
 
-from cooper_jax.planning.plan import Plan, make_plan
+from cooper_jax.planning.plan import make_plan
 
-__all__ = ["Plan", "make_plan"]
+__all__ = ["make_plan"]

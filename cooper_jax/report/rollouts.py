@@ -61,12 +61,13 @@ def spread(items: Sequence[Item], most: int) -> list[Item]:
     return [items[round(place)] for place in np.linspace(0, len(items) - 1, min(most, len(items)))]
 
 
-def shortened(value: Any, most: int = MOST_CHARACTERS) -> str:
+def shortened(value: Any) -> str:
     """Both ends of a long text, since the answer comes last."""
     text = "" if value is None else str(value)
-    if len(text) <= most:
+    if len(text) <= MOST_CHARACTERS:
         return text
-    return f"{text[: most // 2]}\n[… {len(text) - most:,} characters left out …]\n{text[-(most // 2) :]}"
+    half = MOST_CHARACTERS // 2
+    return f"{text[:half]}\n[… {len(text) - MOST_CHARACTERS:,} characters left out …]\n{text[-half:]}"
 
 
 def _read(file: epath.Path, step: int) -> Iterator[Excerpt]:

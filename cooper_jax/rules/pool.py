@@ -129,7 +129,6 @@ class RulePool:
     _worker_module = "cooper_jax.rules.worker"
 
     def __init__(self, config: Rule = Rule()) -> None:
-        self.config = config
         self._owner = os.getpid()
         self._bad_references = _BadReferences()
         self._chunks: _Chunks = queue.SimpleQueue()
