@@ -57,15 +57,16 @@ def read_problems(
     A file of attempts gives each of its problems once. Any fault raises `InputError` with its file and line.
     `name` stands in for a row's data_source, by which `needs_reference` says whether the row must have an answer.
     """
-    return _logged(source, read_records(source, columns, "problems", keep_rows, name, needs_reference, check))
+    return log_notes(source, read_records(source, columns, "problems", keep_rows, name, needs_reference, check))
 
 
 def read_attempts(source: str, columns: Columns = _USUAL) -> list[Attempt]:
     """The completions in a source, in order, each with its question, reference and any label."""
-    return _logged(source, read_records(source, columns, "attempts"))
+    return log_notes(source, read_records(source, columns, "attempts"))
 
 
-def _logged(source: str, reading: Reading[R]) -> list[R]:
+def log_notes(source: str, reading: Reading[R]) -> list[R]:
+    """Warn of what was skipped or assumed, and return the records."""
     for note, count in reading.notes.items():
         log.warning("%s: %s: %d", source, note, count)
     return reading.records

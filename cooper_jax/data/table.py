@@ -52,6 +52,11 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
+def is_blank(row: Row) -> bool:
+    # The first test is the fast one, and settles nearly every row.
+    return not any(row.values()) and all(value is None or value == "" for value in row.values())
+
+
 def check_nesting(value: Any, levels: int = MAX_NESTING) -> None:
     if levels == 0:
         raise RowError(TOO_DEEP)

@@ -1,7 +1,6 @@
 """Judges a file of completions with any scorer, and measures the scorer where the rows have labels."""
 
 import contextlib
-import logging
 import math
 import os
 from collections import Counter
@@ -15,6 +14,7 @@ from tqdm import tqdm
 from cooper_jax.data import Columns, read_records, row_of
 from cooper_jax.data.cells import plain
 from cooper_jax.data.formats import rows_of
+from cooper_jax.data.reading import log_notes
 from cooper_jax.data.table import Cursor
 from cooper_jax.evaluation.quality import first_error_quality, has_step_labels, quality, quality_by_group
 from cooper_jax.excerpts import cuts_so_far
@@ -26,8 +26,6 @@ from cooper_jax.rewards.short_answers import ShortAnswerChecker
 from cooper_jax.rewards.specs import columns_for, reads_rows, row_check
 from cooper_jax.rewards.trip_wires import TripWires
 from cooper_jax.rules import Judgement, RulePool
-
-log = logging.getLogger(__name__)
 
 _ROWS_PER_BATCH = 256
 _BAD_REFERENCES_SHOWN = 10
@@ -63,8 +61,7 @@ def read_with_own_columns(source: str, columns: Columns, specs: Collection[str] 
     """
     columns = columns_for(specs, columns)
     reading = read_records(source, columns, "attempts", reads_rows(specs), check=row_check(specs))
-    for note, count in reading.notes.items():
-        log.warning("%s: %s: %d", source, note, count)
+    log_notes(source, reading)
     is_renamed = any(field != column for field, column in reading.columns.items())
     if not (is_renamed and reading.rows == len(reading.records) and os.path.isfile(source)):
         return reading.records

@@ -14,6 +14,7 @@ from cooper_jax.records import Attempt, Domain, Verdict
 from cooper_jax.rewards.checkers import finished
 from cooper_jax.rewards.scorers import rule_scores
 from cooper_jax.rules import Judgement
+from cooper_jax.rules.vocabulary import NUMBER_WORDS
 from cooper_jax.text.thinking import reply_of
 
 _MARKERS = (
@@ -38,13 +39,9 @@ _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _ACCENT = re.compile("[\u0300-\u0337\u0339-\u036f]")  # All but the stroke of ≠.
 _SPELLINGS = str.maketrans({"&": " and ", "%": " percent ", "'": "", "’": "", "≤": "<=", "≥": ">=", "⁄": "/"})
 _SPELLINGS |= str.maketrans(dict.fromkeys("−–—‐", "-"))
-_CARDINALS = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
-    "eighteen nineteen twenty"
-)
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth"
 _MONTH_NAMES = "january february march april may june july august september october november december"
-_NUMBERS = {word: str(number) for number, word in enumerate(_CARDINALS.split())}
+_NUMBERS = {word: str(number) for word, number in NUMBER_WORDS.items() if number <= 20}
 _NUMBERS |= {word: f"{number}th" for number, word in enumerate(_ORDINALS.split(), 1)}
 _MONTHS = {name[:length]: name for name in _MONTH_NAMES.split() for length in (3, None)}
 _OPENING_WORDS = frozenset(("a", "an", "the", "in", "on", "at"))

@@ -36,7 +36,7 @@ def branching(network: Network, batch: Batch) -> jax.Array:
     """How many of the likeliest tokens hold 95% of the probability, where each token was chosen."""
     rows, length = batch.last.shape
     size = logit_chunk(rows, length, network.architecture.vocab_size, network.placement)
-    before = jax.vmap(lambda row, index: row[index])(network(batch.layout), batch.previous)
+    before = batch.preceding(network(batch.layout))
 
     def of_chunk(hidden: jax.Array) -> jax.Array:
         probs = jax.nn.softmax(network.logits(hidden))

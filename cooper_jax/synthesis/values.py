@@ -5,6 +5,8 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
+from cooper_jax.rules.vocabulary import NUMBER_WORDS
+
 _PLAIN_NUMBER = r"\d+(?:\.\d+)?|(?<![\w.])\.\d+"
 _GROUPED_NUMBER = r"\d{1,3}(?:(?:,|\{,\}|,\\!)\d{3})+(?!\d)(?:\.\d+)?"
 NUMBER = re.compile(f"{_GROUPED_NUMBER}|{_PLAIN_NUMBER}")
@@ -17,11 +19,8 @@ _OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
 _SYMBOL_SLIPS = {"+": "-", "-": "+", "<": ">", ">": "<", r"\sin": r"\cos", r"\cos": r"\sin", r"\pi": r"2\pi"}
 _UNIT_POWER = re.compile(r"(?:\\(?:text|mathrm|mbox)\{[^{}]*\}?|\b(?:[ckm]m|ft|in|units?)|\d m)\^\{?$")
 _FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}|(\d+)\s*/\s*(\d+)")
-_NUMBER_WORDS = (  # noqa: SIM905 (a list would take 21 lines)
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
-    "eighteen nineteen twenty"
-).split()
-_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+_UP_TO_TWENTY = [word for word, number in NUMBER_WORDS.items() if number <= 20]
+_TENS = [word for word, number in NUMBER_WORDS.items() if number >= 20]
 
 
 def near_miss(value: str, rng: random.Random) -> str | None:
@@ -87,7 +86,7 @@ def in_words(value: str) -> str | None:
     if not re.fullmatch(r"[0-9]{1,2}", value):
         return None
     tens, units = divmod(int(value), 10)
-    return _NUMBER_WORDS[int(value)] if tens < 2 else _TENS[tens - 2] + f"-{_NUMBER_WORDS[units]}" * bool(units)
+    return _UP_TO_TWENTY[int(value)] if tens < 2 else _TENS[tens - 2] + f"-{_UP_TO_TWENTY[units]}" * bool(units)
 
 
 def numbers_in(text: str) -> set[Decimal]:
@@ -155,7 +154,7 @@ def _number_forms(text: str, rng: random.Random, latex: bool, alone: bool) -> li
     forms = [str(whole), f"{whole:,}", f"{whole}.0", f"{whole}.00"]
     if alone:
         forms += [rng.choice(_fraction_forms(number, rng, latex))]
-        forms += [rf"\text{{{word}}}" if latex else word for word in _NUMBER_WORDS[whole : whole + 1]]
+        forms += [rf"\text{{{word}}}" if latex else word for word in _UP_TO_TWENTY[whole : whole + 1]]
     return forms
 
 

@@ -106,10 +106,13 @@ class Batch(NamedTuple):
         """On the devices, with any images that its prompts show."""
         return network.placement.put(self._replace(layout=with_images(network, self.layout, trains_tower)), "batch")
 
+    def preceding(self, hidden: Float[Array, "rows length width"]) -> Float[Array, "rows length width"]:
+        """At each token, the state from which it was chosen."""
+        return jax.vmap(lambda row, index: row[index])(hidden, self.previous)
+
     def log_probs(self, network: Network, hidden: Array, temperature: float = 1.0) -> Float[Array, "rows length"]:
         """Each token's log-prob given all before it; 0 where it is masked."""
-        before = jax.vmap(lambda row, index: row[index])(hidden, self.previous)
-        return network.log_probs(before, jnp.maximum(self.layout.tokens, 0), self.mask, temperature)
+        return network.log_probs(self.preceding(hidden), jnp.maximum(self.layout.tokens, 0), self.mask, temperature)
 
     def values(self, network: Network) -> Float[Array, "rows length"]:
         """The scalar head just before each token."""

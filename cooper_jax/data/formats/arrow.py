@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import IO, Any
 
-from cooper_jax.data.table import MAX_COLUMNS, TOO_WIDE, Cursor, RowError, Rows
+from cooper_jax.data.table import MAX_COLUMNS, TOO_WIDE, Cursor, RowError, Rows, is_blank
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = MAGIC = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 _BATCH_ROWS, _BATCH_ROWS_WITH_FILES = 1024, 16
@@ -28,7 +28,7 @@ def rows(file: IO[bytes], head: bytes, cursor: Cursor) -> Rows:
             maps = "lossy" if any("map<" in str(t) for t in batch.schema.types) else None
             for row in pa.record_batch(columns, names=names).to_pylist(maps_as_pydicts=maps):
                 cursor.number += 1
-                if not any(row.values()) and all(value is None or value == "" for value in row.values()):
+                if is_blank(row):
                     cursor.notes["blank rows skipped"] += 1
                 else:
                     yield row

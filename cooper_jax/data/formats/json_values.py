@@ -22,6 +22,7 @@ from cooper_jax.data.table import (
     Rows,
     check_nesting,
     excerpt,
+    is_blank,
 )
 
 MAX_DOCUMENT_CHARACTERS = 256_000_000  # One object that holds all the rows has to be parsed at once.
@@ -193,7 +194,7 @@ def _checked(row: Any, size: int, cursor: Cursor) -> list[Row]:
         raise RowError(f'a row must be an object, such as {{"question": ..., "answer": ...}}, not {excerpt(row)}.')
     if len(row) > MAX_COLUMNS:
         raise RowError(TOO_WIDE)
-    if not any(row.values()) and all(value is None or value == "" for value in row.values()):
+    if is_blank(row):
         cursor.notes["blank rows skipped"] += 1
         return []
     return [row]
