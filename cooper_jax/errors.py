@@ -9,18 +9,18 @@ _MODEL = re.compile(r"[\w.-]+(?::\d+)?(?:/[^#]*)?#")
 _QUERY = re.compile(r"\?[\w.-]+=[^#]*")
 
 
-class _Shown(Exception):
+class _RedactedError(Exception):
     """Messages quote what the user typed, which may be an address with a password, however mistyped."""
 
     def __str__(self) -> str:
         return without_credentials(super().__str__())
 
 
-class InputError(_Shown, ValueError):
+class InputError(_RedactedError, ValueError):
     """A mistake in a file, name or setting. The message gives the cause and the cure. Exit status 2."""
 
 
-class RunError(_Shown, RuntimeError):
+class RunError(_RedactedError, RuntimeError):
     """Work that began soundly cannot go on: a dead endpoint, a full disk, diverging weights. Exit status 1."""
 
 

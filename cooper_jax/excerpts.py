@@ -71,7 +71,7 @@ def score_excerpts(
     return scores
 
 
-def lessons(attempts: Sequence[Attempt], excerpt_of: Excerpt) -> list[Attempt]:
+def to_train_on(attempts: Sequence[Attempt], excerpt_of: Excerpt) -> list[Attempt]:
     """What to train on. Without its answer a wrong row is still wrong, but a right one would teach a falsehood."""
     rows = [excerpt_of(row) or (None if row.label else without_thinking(row)) for row in attempts]
     count_cuts(rows.count(None))

@@ -13,7 +13,7 @@ import numpy as np
 from cooper_jax.config import load_config
 from cooper_jax.data import fingerprint, question_key, read_attempts, read_problems
 from cooper_jax.errors import require
-from cooper_jax.evaluation.benchmark import mean_interval, paired_interval
+from cooper_jax.evaluation.benchmark import mean_of_intervals, paired_interval
 from cooper_jax.parallel import hosts
 from cooper_jax.runs.settings import Run, bindings
 from cooper_jax.storage.folder import RunFolder
@@ -148,7 +148,7 @@ def _figures(marks: Mapping[tuple[str, int], Any], arms: Sequence[str]) -> dict[
     for arm in arms:
         by_file = np.array([accuracies(arm, file).mean(axis=1) for file in files])
         pairs = ([accuracies(each, file).mean(axis=0) for each in (arm, "rule")] for file in files)
-        gain = mean_interval([paired_interval(*pair) for pair in pairs])
+        gain = mean_of_intervals([paired_interval(*pair) for pair in pairs])
         rows[arm] = {
             "files": dict(zip(files, by_file.mean(axis=1).tolist(), strict=True)),
             "mean": float(by_file.mean()),

@@ -1,4 +1,4 @@
-"""Randomness is addressed, not threaded."""
+"""Seeds that follow from what they are for, so that no generator has a state to pass on or to save."""
 
 import hashlib
 

@@ -1,1 +1,1 @@
-"""What the RL recipes share: paying rollouts, and the policy-gradient step."""
+"""What the RL recipes share: rewarding rollouts, and the policy-gradient step."""

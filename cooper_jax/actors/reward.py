@@ -1,4 +1,4 @@
-"""What an RL recipe pays its policy."""
+"""An RL recipe's reward: its scorer, and any gate, threshold and veto."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -54,8 +54,8 @@ class Success:
         return scores, self.setup.watcher.observe(rollouts, scores, judgements.result(), separator)
 
 
-class Paying(Protocol):
-    """The settings of a recipe that decide its pay."""
+class RewardSettings(Protocol):
+    """The settings of a recipe that decide its reward."""
 
     @property
     def spec(self) -> RewardSpec:
@@ -75,7 +75,7 @@ def names_reward_model(reward: RewardSpec) -> bool:
     return any(innermost(spec) in (REWARD_MODEL, GATED) for spec in specs_in(reward))
 
 
-def check_reward(config: Paying, setup: Setup) -> None:
+def check_reward(config: RewardSettings, setup: Setup) -> None:
     """Its form alone. No model is loaded."""
     require(
         config.threshold is None or all(len(terms) == 1 for terms in sums_in(config.spec).values()),
@@ -86,7 +86,9 @@ def check_reward(config: Paying, setup: Setup) -> None:
 
 
 class Reward:
-    def __init__(self, config: Paying, setup: Setup, state: dict[str, Any], optimizer: Optimizer | None = None) -> None:
+    def __init__(
+        self, config: RewardSettings, setup: Setup, state: dict[str, Any], optimizer: Optimizer | None = None
+    ) -> None:
         """`state` is the recipe's. With `optimizer`, the reward model is loaded for training."""
         self.spec, self.threshold, self.veto, self.setup = config.spec, config.threshold, config.veto, setup
         check_reward(config, setup)

@@ -67,11 +67,11 @@ def run(args: argparse.Namespace) -> None:
         print("Found no mistake.")
         return
     join_hosts(args)
-    from cooper_jax.runs.loop import unanswered
+    from cooper_jax.runs.loop import pending_signals
 
-    unanswered.clear()
+    pending_signals.clear()
     if args.doctor and trainings:
-        _see_doctor(*trainings[0])
+        _check_machine(*trainings[0])
     for words in commands:
         call(words)
 
@@ -81,10 +81,10 @@ def call(words: Sequence[str]) -> None:
     import jax
 
     from cooper_jax.parallel import hosts
-    from cooper_jax.runs.loop import unanswered
+    from cooper_jax.runs.loop import pending_signals
 
-    if unanswered:
-        raise Interrupted("Stopped between two commands. The same job resumes.", unanswered.pop())
+    if pending_signals:
+        raise Interrupted("Stopped between two commands. The same job resumes.", pending_signals.pop())
     log.info("== cooper %s", without_credentials(shlex.join(words)))
     if words[0] in ON_THE_CPU:  # In a process of its own, which knows of no other host and no accelerator.
         command, variables = [sys.executable, "-m", "cooper_jax", *words], os.environ | {"JAX_PLATFORMS": "cpu"}
@@ -119,7 +119,7 @@ def _check_files(commands: Sequence[argparse.Namespace]) -> None:
             written += [f"{out.rstrip('/')}/", f"{os.path.splitext(out)[0]}."]
 
 
-def _see_doctor(args: argparse.Namespace, run: "Run") -> None:
+def _check_machine(args: argparse.Namespace, run: "Run") -> None:
     from cooper_jax.cli.doctor import show
     from cooper_jax.doctor import examine
     from cooper_jax.parallel import hosts

@@ -77,7 +77,7 @@ def _variance_of_mean(values: np.ndarray, questions: Sequence[str]) -> tuple[int
     return len(errors), float(np.square(errors).sum()) / len(values) ** 2
 
 
-def mean_interval(intervals: Sequence[Interval]) -> Interval:
+def mean_of_intervals(intervals: Sequence[Interval]) -> Interval:
     """The plain mean of independent estimates. On each side, their margins add as standard deviations do."""
     means, lows, highs = np.array(intervals).T
     mean, count = float(means.mean()), len(means)
@@ -180,7 +180,7 @@ def grade(
 
 def summarise(files: Sequence[Grades], baseline: Sequence[Grades] = ()) -> dict[str, Any]:
     """The figures of one file, or their mean over several, in which each file counts once whatever its size."""
-    accuracy = mean_interval([accuracy_interval(file.right, file.questions) for file in files])
+    accuracy = mean_of_intervals([accuracy_interval(file.right, file.questions) for file in files])
     samples = files[0].right.shape[1]
     sizes = sorted({2**power for power in range(samples.bit_length())} | {samples})
 
@@ -210,7 +210,7 @@ def summarise(files: Sequence[Grades], baseline: Sequence[Grades] = ()) -> dict[
         figures["second_checker"]["disagreement"] = float(np.mean([(f.right != f.second).mean() for f in files]))
     if baseline:
         pairs = zip(files, baseline, strict=True)
-        gain = mean_interval(
+        gain = mean_of_intervals(
             [paired_interval(a.right.mean(axis=1), b.right.mean(axis=1), a.questions) for a, b in pairs]
         )
         figures |= {"baseline": summarise(baseline), "difference": gain.mean}

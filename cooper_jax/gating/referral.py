@@ -24,7 +24,7 @@ class Referred(NamedTuple):
 class Referral(NamedTuple):
     refer: Callable[[Sequence[Attempt], Sequence[Judgement], Any, Any], Referred]  # Given the checker and its decoys.
     blind: Callable[[Sequence[Problem | Attempt], Any], list[bool]]  # As far as a problem alone shows it.
-    lessons: Callable[[Sequence[Attempt], Sequence[Judgement]], Sequence[Judgement]]  # Those that it may learn from.
+    trainable: Callable[[Sequence[Attempt], Sequence[Judgement]], Sequence[Judgement]]  # Verdicts fit to teach it.
 
 
 def _refer_maths(
@@ -48,7 +48,7 @@ def _refer_text(attempts: Sequence[Attempt], judgements: Sequence[Judgement], *_
     return Referred(unseen, unseen & np.array([reply is not None for reply in replies], bool), replies)
 
 
-def _text_lessons(attempts: Sequence[Attempt], judgements: Sequence[Judgement]) -> list[Judgement]:
+def _trainable_text(attempts: Sequence[Attempt], judgements: Sequence[Judgement]) -> list[Judgement]:
     """A checker may refute answers to some problems, yet confirm none. The model would learn to refuse their kind."""
     rows = zip(judgements, _solved(attempts, judgements), strict=True)
     return [found if is_solved else replace(found, verdict=Verdict.UNDECIDED) for found, is_solved in rows]
@@ -67,5 +67,5 @@ def _undecided(judgements: Sequence[Judgement]) -> np.ndarray:
 
 REFERRALS: dict[Domain, Referral] = {
     "maths": Referral(_refer_maths, blind, lambda attempts, judgements: judgements),
-    "text": Referral(_refer_text, lambda problems, checker: [False] * len(problems), _text_lessons),
+    "text": Referral(_refer_text, lambda problems, checker: [False] * len(problems), _trainable_text),
 }

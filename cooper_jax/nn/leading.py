@@ -18,7 +18,7 @@ from cooper_jax.parallel import Placement
 BRANCHES = 6
 
 
-class Softmax(NamedTuple):
+class SoftmaxSettings(NamedTuple):
     placement: Placement
     token_count: int
     placeholder: int | None
@@ -34,7 +34,7 @@ def of_written_tokens(logits: Float[Array, "... vocab"], token_count: int, place
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def leading_log_probs(
-    softmax: Softmax,
+    softmax: SoftmaxSettings,
     hidden: Float[Array, "length width"],
     table: Float[Array, "vocab width"],
     targets: Int[Array, " length"],
@@ -44,7 +44,7 @@ def leading_log_probs(
     return _forward(softmax, hidden, table, targets, count)[0]
 
 
-def _forward(softmax: Softmax, hidden: Array, table: Array, targets: Array, count: Array) -> tuple[Array, Any]:
+def _forward(softmax: SoftmaxSettings, hidden: Array, table: Array, targets: Array, count: Array) -> tuple[Array, Any]:
     def of_first(size: int) -> tuple[Array, Array]:
         ids = jnp.arange(len(table))
         logits = softmax.placement.matmul("ti,vi->tv", hidden[:size], table, jnp.float32) / softmax.temperature
@@ -58,7 +58,7 @@ def _forward(softmax: Softmax, hidden: Array, table: Array, targets: Array, coun
     return log_probs, (hidden, table, slopes, count)
 
 
-def _backward(softmax: Softmax, kept: tuple[Array, ...], gradient: Array) -> tuple[Array | None, ...]:
+def _backward(softmax: SoftmaxSettings, kept: tuple[Array, ...], gradient: Array) -> tuple[Array | None, ...]:
     hidden, table, slopes, count = kept
     matmul = functools.partial(softmax.placement.matmul, dtype=jnp.float32)
 

@@ -14,7 +14,7 @@ from cooper_jax.nn.architecture import Architecture
 from cooper_jax.nn.attention import ATTENDED, Layout
 from cooper_jax.nn.kernels import attention
 from cooper_jax.nn.layers import Layer
-from cooper_jax.nn.leading import Softmax, leading_log_probs, of_written_tokens
+from cooper_jax.nn.leading import SoftmaxSettings, leading_log_probs, of_written_tokens
 from cooper_jax.nn.lora import Lora, kept_rank
 from cooper_jax.nn.parts import RMSNorm
 from cooper_jax.nn.rope import Rotation
@@ -157,7 +157,7 @@ class Network(nnx.Module):
         )
 
         if cpu.keeps_logits(self.placement, rows, length * self.architecture.vocab_size):
-            softmax = Softmax(self.placement, self.token_count, self.placeholder, temperature)
+            softmax = SoftmaxSettings(self.placement, self.token_count, self.placeholder, temperature)
             leading = leading_log_probs(softmax, hidden[0, order[0]], self.table, targets[0, order[0]], seen[0, -1])
             return jnp.where(wanted, leading[place], 0.0)
 

@@ -1,4 +1,4 @@
-"""APO (arXiv 2311.08045): in rounds, a reward model learns golden answers over the policy's, then picks its lessons."""
+"""APO (arXiv 2311.08045): in rounds, a reward model learns golden answers over the policy's, then picks its best."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -89,9 +89,9 @@ class ApoRecipe:
         # A sample that was cut off would teach the policy never to stop.
         ranks = np.where([attempt.truncated for attempt in attempts], -1.0, np.nan_to_num(scores, nan=-1.0))
         best = ranks.reshape(-1, size).argmax(axis=1) + np.arange(0, len(scores), size)
-        lessons = [Example(rollouts[row].prompt, rollouts[row].tokens) for row in best if ranks[row] >= 0]
+        examples = [Example(rollouts[row].prompt, rollouts[row].tokens) for row in best if ranks[row] >= 0]
         accepted = thresholded(scores, self.state["threshold"])
-        metrics = prefixed("policy", self.policy.update(token_loss, lessons))
+        metrics = prefixed("policy", self.policy.update(token_loss, examples))
         return metrics | self.setup.watcher.observe(rollouts, accepted, judgements.result())
 
     def evaluate(self) -> Metrics:

@@ -103,29 +103,29 @@ class CooperRecipe:
         attempts = [rollout.attempt for rollout in rollouts]
         judgements = self.setup.rule.submit(attempts)  # Runs on the host while the device scores.
         payment = self.reward.pay(attempts, judgements, seed)
-        scores = self.doubts(attempts, judgements.result()) if self.reward.gate else payment.scores
-        lesson = hosts.meanwhile(
-            lambda: self.prepare_lesson(rollouts, judgements.result(), scores, seed), self.writer.works_in_threads
+        scores = self.score_unconfirmed(attempts, judgements.result()) if self.reward.gate else payment.scores
+        wait_for_batch = hosts.meanwhile(
+            lambda: self.reward_model_batch(rollouts, judgements.result(), scores, seed), self.writer.works_in_threads
         )
         metrics = self.actor.improve(rollouts, payment.paid)
-        examples, counts = lesson()
+        examples, counts = wait_for_batch()
         update = self.reward_model.update(RewardLoss(pairwise=1.0, pointwise=self.config.pointwise), examples)
         metrics |= self.reward.metrics | self.setup.watcher.observe(rollouts, payment, judgements.result())
         return metrics | prefixed("rm", update | counts)
 
-    def doubts(self, attempts: Sequence[Attempt], judgements: Sequence[Judgement]) -> np.ndarray:
+    def score_unconfirmed(self, attempts: Sequence[Attempt], judgements: Sequence[Judgement]) -> np.ndarray:
         """The model's score of each attempt that the rule does not accept. Behind the gate, few were put to it."""
         doubted = np.array([judgement.verdict is not Verdict.CORRECT for judgement in judgements])
         scores = np.ones(len(attempts))
         scores[doubted] = self.reward_model.score(list(compress(attempts, doubted)))
         return scores
 
-    def prepare_lesson(
+    def reward_model_batch(
         self, rollouts: Sequence[Rollout], judgements: Sequence[Judgement], scores: np.ndarray, seed: int
     ) -> tuple[list[Example], Metrics]:
         """What the reward model will learn from this step, all of it confirmed by the rule."""
         config, state = self.config, self.state
-        judgements = REFERRALS[self.setup.rule.domain].lessons([each.attempt for each in rollouts], judgements)
+        judgements = REFERRALS[self.setup.rule.domain].trainable([each.attempt for each in rollouts], judgements)
         positives = pick_positives(rollouts, judgements, derive_seed(seed, "positives"))
         pairs = self.writer.pairs(positives, derive_seed(seed, "negatives"))
         streak = self.writer.count_failures(state["steps_without_negatives"], len(positives), len(pairs))

@@ -1,4 +1,4 @@
-"""All that a model asks of its devices. `cooper plan` stands another engine in, which compiles and does not run."""
+"""All that a model asks of its devices. `cooper plan` swaps in another engine, which compiles and does not run."""
 
 import contextlib
 import contextvars

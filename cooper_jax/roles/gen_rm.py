@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cooper_jax.errors import require
-from cooper_jax.excerpts import count_cuts, lessons, reply_excerpt, score_excerpts
+from cooper_jax.excerpts import count_cuts, reply_excerpt, score_excerpts, to_train_on
 from cooper_jax.nn.tokenizer import Prompt, fill
 from cooper_jax.records import Attempt, Problem
 from cooper_jax.roles.policy import Policy
@@ -75,7 +75,7 @@ class GenRM(Policy):
             self._reply(
                 self._request(row), row.extra["rationale"] if reasons else "", YES if row.label else NO, reasons
             )
-            for row in lessons(attempts, self._excerpt)
+            for row in to_train_on(attempts, self._excerpt)
         ]
 
     def _excerpt(self, attempt: Attempt) -> Attempt | None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cooper_jax.errors import require
-from cooper_jax.excerpts import count_cuts, lessons, reply_excerpt, score_excerpts, without_thinking
+from cooper_jax.excerpts import count_cuts, reply_excerpt, score_excerpts, to_train_on, without_thinking
 from cooper_jax.nn.tokenizer import Tokenizer
 from cooper_jax.records import Attempt
 from cooper_jax.roles.exporting import export
@@ -55,7 +55,7 @@ class VerifyRM(Model):
 
     def examples(self, attempts: Sequence[Attempt]) -> list[Example]:
         """One example for each attempt, with its label, except a right one whose answer the model would not see."""
-        return self._examples(lessons(attempts, self._excerpt))
+        return self._examples(to_train_on(attempts, self._excerpt))
 
     def pairs(self, pairs: Sequence[tuple[Attempt, Attempt]]) -> list[Example]:
         """One example for each (right, wrong) pair that the model can tell apart. Both take the same path to tokens."""

@@ -17,7 +17,7 @@ from cooper_jax.records import Attempt, Domain
 from cooper_jax.rules.process import WorkerProcess
 from cooper_jax.rules.results import Judgement
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _MAX_CHUNK = 128  # Attempts in one message to a worker.
 _MAX_EXAMPLES = 5
@@ -57,7 +57,7 @@ class _BadReferences:
             if example not in self.examples and len(self.examples) < _MAX_EXAMPLES:
                 self.examples.append(example)
                 if example:  # A file of prompts has no references at all.
-                    logger.warning("The rule cannot read the reference %r, so no answer to it can be correct.", example)
+                    log.warning("The rule cannot read the reference %r, so no answer to it can be correct.", example)
 
 
 class _Batch:

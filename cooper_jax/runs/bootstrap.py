@@ -165,7 +165,7 @@ class FirstRewardModelRecipe:
         return [rollout.attempt for rollout in rollouts]
 
     def judged(self, attempts: Sequence[Attempt]) -> Sequence[Judgement]:
-        return REFERRALS[self.setup.rule.domain].lessons(attempts, self.setup.rule.check(attempts))
+        return REFERRALS[self.setup.rule.domain].trainable(attempts, self.setup.rule.check(attempts))
 
     def with_variants(self, attempts: Sequence[Attempt], seed: int) -> list[Attempt]:
         rule = self.setup.rule

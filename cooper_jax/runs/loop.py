@@ -41,11 +41,11 @@ SHOWN = (
 PROFILED_STEP = 3
 
 log = logging.getLogger(__name__)
-unanswered: list[int] = []  # Signals that came in the last step of a run, which should stop whatever was to follow it.
+pending_signals: list[int] = []  # Those that came in a run's last step, and should stop whatever was to follow it.
 
 
 def run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, course: Course, meter: Meter, done: int) -> list[int]:
-    """Returns any signals that came during the last."""
+    """Take the steps after `done`. Returns any signals that came during the final step."""
     run = setup.run
 
     def evaluate(step: int) -> Metrics:
@@ -102,7 +102,7 @@ def run_steps(folder: RunFolder, setup: Setup, recipe: Recipe, course: Course, m
             bar.set_postfix({name: metrics[name] for name in SHOWN if name in metrics}, refresh=False)
             bar.update()
             if complete:
-                unanswered[:] = signals
+                pending_signals[:] = signals
                 return signals
             if stopping and signals:
                 raise Interrupted(f"Stopped and saved at step {step}. The same command resumes.", signals[0])

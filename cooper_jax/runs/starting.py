@@ -149,7 +149,7 @@ def _make_reward_model(stage: Run, folder: RunFolder, setup: Setup, engine: ingr
 
 
 def _fit(folder: RunFolder, setup: Setup, course: Course, engine: ingredients.Recording, config_text: str) -> list[int]:
-    """Take the steps that remain. Returns any signals that came during the last."""
+    """Take the steps that remain. Returns any signals that came during the final step."""
     run, recipe = setup.run, setup.run.recipe.start(setup)
     if run.reward_model and not engine.has_opened(run.reward_model):
         log.warning("This recipe has not loaded the reward model %s.", run.reward_model)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from cooper_jax.nn.leading import Softmax, leading_log_probs
+from cooper_jax.nn.leading import SoftmaxSettings, leading_log_probs
 from cooper_jax.parallel import Hardware
 
 LENGTH, WIDTH, VOCAB, TOKENS, TEMPERATURE = 14, 8, 40, 33, 0.7  # The branches do not divide this length.
@@ -11,7 +11,7 @@ LENGTH, WIDTH, VOCAB, TOKENS, TEMPERATURE = 14, 8, 40, 33, 0.7  # The branches d
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.15)])
 def test_every_count_matches_torch(dtype, tolerance):
-    softmax = Softmax(Hardware(fsdp=1, dtype=dtype).place(), TOKENS, None, TEMPERATURE)
+    softmax = SoftmaxSettings(Hardware(fsdp=1, dtype=dtype).place(), TOKENS, None, TEMPERATURE)
     rng = np.random.default_rng(0)
     hidden, table = (rng.normal(size=(rows, WIDTH)).astype(np.float32) for rows in (LENGTH, VOCAB))
     targets = rng.integers(TOKENS, size=LENGTH)

@@ -49,7 +49,7 @@ def test_negatives_are_written_during_the_policy_update_and_to_the_same_effect(t
     monkeypatch.undo()
 
     meeting = threading.Barrier(2, timeout=20)  # It breaks unless both are under way at once.
-    for owner, name in ((CooperRecipe, "prepare_lesson"), (actor.Actor, "improve")):
+    for owner, name in ((CooperRecipe, "reward_model_batch"), (actor.Actor, "improve")):
         method = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *arguments, method=method: (meeting.wait(), method(*arguments))[1])
     assert train(tmp_path / "at_once", "--steps", 2) == unbroken[1][:2]

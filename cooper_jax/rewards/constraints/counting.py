@@ -49,7 +49,7 @@ def count_sentences(text: str) -> int:
 
 
 def divided(text: str, divider: str) -> list[str]:
-    """The parts between dividers, which may also open and close the text. None if two have nothing between them."""
+    """The parts between dividers, which may also open and close the text. Empty if two have nothing between them."""
     parts = [part.strip() for part in text.split(divider)]
     return list(filter(None, parts)) if all(parts[1:-1]) else []
 
