@@ -121,9 +121,8 @@ class _Trial:
         self.figures["trained_tokens_per_s"] = len(self.examples) * self.new_tokens / seconds
         self.figures["training_mfu"] = flops / seconds / peak_rate(self.placement)
         self._project()
-        return second["loss"] < first[
-            "loss"
-        ], f"one step took the loss from {first['loss']:.6g} to {second['loss']:.6g}"
+        before, after = first["loss"], second["loss"]
+        return after < before, f"one step took the loss from {before:.6g} to {after:.6g}"
 
     def checkpoint(self) -> tuple[bool, str]:
         with tempfile.TemporaryDirectory() as scratch:

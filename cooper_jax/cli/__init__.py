@@ -16,7 +16,7 @@ from cooper_jax.allocator import keep_freed_memory
 from cooper_jax.cli.outputs import perform
 from cooper_jax.errors import InputError, Interrupted, RunError, without_credentials
 
-COMMANDS: tuple[str, ...] = (
+COMMANDS = (
     "demo",
     "train",
     "doctor",
@@ -29,8 +29,12 @@ COMMANDS: tuple[str, ...] = (
     "report",
     "data",
     "export",
+    "mix",
+    "paper",
+    "run",
+    "configs",
+    "settings",
 )
-COMMANDS += ("mix", "paper", "run", "configs", "settings")
 EXAMPLES = """examples:
   cooper demo
   cooper train grpo_smollm2_cpu --data problems.csv --out runs/first

@@ -93,7 +93,6 @@ def _claim(args: argparse.Namespace) -> None:
 
     results = RunFolder(args.results)
     if any(map(results.has, ("table.json", "table.md", "report.html"))):
-        is_ours = results.has("table.json") and f'  "experiment": {json.dumps(args.out)},' in results.lines(
-            "table.json"
-        )
+        own_line = f'  "experiment": {json.dumps(args.out)},'
+        is_ours = results.has("table.json") and own_line in results.lines("table.json")
         require(is_ours, f"{args.results} holds other results. Choose another --results.")

@@ -37,10 +37,8 @@ def messages_of(value: Any) -> tuple[Message, ...] | None:
 
 def _message(turn: Any) -> Message:
     if isinstance(turn, dict) and turn.get("role") is None and isinstance(turn.get("from"), str) and "value" in turn:
-        speaker = (
-            turn["from"].strip().casefold()
-        )  # ShareGPT's. A template would leave out a turn whose role it does not know.
-        if speaker not in _ROLES:
+        speaker = turn["from"].strip().casefold()  # ShareGPT's.
+        if speaker not in _ROLES:  # A template would leave out a turn whose role it does not know.
             raise RowError(f"holds a turn from {excerpt(speaker)}, who is not human, gpt, system or tool.")
         turn = {"role": speaker, "content": turn["value"]}
     if not (

@@ -95,9 +95,8 @@ class DecimalMark:
         if self._doubt and ("point" not in seen or "comma" in seen):
             raise self._doubt
         if self._commas:
-            self._cursor.notes["references kept as typed whose comma may be a decimal point (write 0,5 as 0.5)"] = (
-                self._commas
-            )
+            note = "references kept as typed whose comma may be a decimal point (write 0,5 as 0.5)"
+            self._cursor.notes[note] = self._commas
         return False
 
 

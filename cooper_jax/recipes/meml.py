@@ -60,9 +60,8 @@ class MemlRecipe:
             setup.require_solutions()
         self.config, self.setup, self.success = config, setup, Success(config.success, setup)
         self.actor = Actor(config.policy, setup)
-        self.actor.policy.prompt = replace(
-            setup.run.prompt, system=self.system(setup.run.prompt.system, 0)
-        )  # For export.
+        prompt = setup.run.prompt
+        self.actor.policy.prompt = replace(prompt, system=self.system(prompt.system, 0))  # For export.
         self.numbers = {id(problem): number for number, problem in enumerate(setup.records)}
         self.models: Mapping[str, Model] = self.actor.models
         self.state: dict[str, Any] = {"hard": []}

@@ -67,9 +67,8 @@ class RlprRecipe:
         rewards = (1 - config.format_weight) * gains + config.format_weight * in_format
 
         spreads = np.nan_to_num(rewards).reshape(len(problems), -1).std(axis=1)
-        usual = self.state["spread"] = 0.99 * self.state.get("spread", float(spreads.mean())) + 0.01 * float(
-            spreads.mean()
-        )
+        latest = float(spreads.mean())
+        usual = self.state["spread"] = 0.99 * self.state.get("spread", latest) + 0.01 * latest
         dropped = (spreads < config.filter_share * usual) & (self.setup.schedule.step > config.filter_after)
         metrics = self.actor.improve(rollouts, np.where(np.repeat(dropped, config.policy.group_size), np.nan, rewards))
         metrics |= {"reward/format": float(in_format.mean()), "policy/dropped_groups": float(dropped.mean())}

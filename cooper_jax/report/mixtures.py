@@ -92,9 +92,8 @@ def _mixture(run: RunLog) -> dict[str, float]:
 def _check_alike(runs: Sequence[RunLog]) -> None:
     first = runs[0]
     for run in runs:
-        is_done = "eval/score" in run.curves and str(int(run.curves["eval/score"].steps[-1])) == run.settings.get(
-            "Run.steps"
-        )
+        score = run.curves.get("eval/score")
+        is_done = score is not None and str(int(score.steps[-1])) == run.settings.get("Run.steps")
         require(is_done, f"{run.name} has not finished with a held-out score.")
         names = [name for name in run.settings if not name.startswith(_MAY_DIFFER)]
         other = [name for name in names if run.settings[name] != first.settings.get(name)]

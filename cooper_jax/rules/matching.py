@@ -62,8 +62,9 @@ def with_letter_units(reference: str, answer: str, question: str) -> tuple[str, 
         is_signalled = re.search(rf"{_MEASURING}|[\d}}] {TEXT_MARK}?{letter}\b", f"{question} {other}")
         return f" {TEXT_MARK}{letter}" if is_plain or is_signalled else found[0]
 
-    return _LETTER_UNIT.sub(partial(mark, other=answer), reference), _LETTER_UNIT.sub(
-        partial(mark, other=reference), answer
+    return (
+        _LETTER_UNIT.sub(partial(mark, other=answer), reference),
+        _LETTER_UNIT.sub(partial(mark, other=reference), answer),
     )
 
 

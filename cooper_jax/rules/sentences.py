@@ -78,9 +78,8 @@ def is_finished(sentence: str) -> bool:
     if re.search(r"(?:^|\s)\*\*[^*\s][^*]*\Z", sentence) and not sentence.rstrip().endswith("."):  # Bold, left open.
         return False
     sentence = sentence.rstrip(' \t\r\n*"')
-    if sentence.endswith(("...", "…")) or sentence.count(r"\(") + sentence.count(r"\[") > len(
-        re.findall(r"\\[])]", sentence)
-    ):
+    has_open_maths = sentence.count(r"\(") + sentence.count(r"\[") > len(re.findall(r"\\[])]", sentence))
+    if has_open_maths or sentence.endswith(("...", "…")):
         return False
     if sentence.endswith((".", "!", "。")):
         return True

@@ -162,9 +162,8 @@ def _choose(sentence: str, values: list[Stretch], question: str) -> Stretch | No
     if re.search(ALTERNATIVE, sentence[values[0].end : values[-1].start]):
         return None
     if len(values) == 1:
-        is_background = _BACKGROUND.search(sentence[: values[0].start]) and re.match(
-            r" [a-z]", sentence[values[0].end :]
-        )
+        before, after = sentence[: values[0].start], sentence[values[0].end :]
+        is_background = _BACKGROUND.search(before) and re.match(r" [a-z]", after)
         return None if is_background or _is_quoted(sentence, values[0], question) else values[0]
     free = [value for value in values if not is_setting(sentence[: value.start])]
     if results := [value for value in free if "=" in sentence[slice(*value)]]:

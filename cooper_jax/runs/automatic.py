@@ -26,9 +26,8 @@ AUTOMATIC += ("Bootstrap.batch_size", "Lora.rank")
 
 CHOICES = ".automatic.json"
 BOXED = "{question}\n\nShow your working, and end with the final answer in \\boxed{}."
-FULL_TRAINING_BYTES = (
-    24  # For each weight: itself, two moments and two gradients, and copies to sample and to refer to.
-)
+# For each weight: itself, two moments and two gradients, and copies to sample and to refer to.
+FULL_TRAINING_BYTES = 24
 MODELS_SHARE = 0.6  # Of the memory. The rest is for activations and the sampler's cache.
 
 log = logging.getLogger(__name__)
@@ -63,10 +62,8 @@ def _sized(run: Run, origin: Origin, placement: Placement, resolve: Callable[[st
     prompt = replace(prompt, template=template) if "Prompt.template" in run.automatic and not saved else prompt
 
     # The longest by characters are among the longest by tokens, and the bucket leaves some room.
-    longest = sorted(problems, key=lambda row: (len(row.images), len(str((row.question, row.messages, row.tools)))))[
-        -200:
-    ]
-    shown = (run.player().shown(row, origin.tokenizer, prompt) for row in longest)
+    by_length = sorted(problems, key=lambda row: (len(row.images), len(str((row.question, row.messages, row.tools)))))
+    shown = (run.player().shown(row, origin.tokenizer, prompt) for row in by_length[-200:])
     asked = max((len(origin.tokenizer.prompt_ids(row, prompt)) for row in shown), default=1)
     asked = max(asked, prompt.max_tokens) if run.environment else asked  # It may open with anything.
     prompt_tokens = min(bucket(asked, 64), context // 2)

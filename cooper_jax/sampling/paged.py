@@ -27,9 +27,8 @@ class Pages(NamedTuple):
         kv_heads, count, page, width = self.keys.shape
         lines = jnp.where(places < page, kv_heads * count * page, places + count * page * jnp.arange(kv_heads)[:, None])
 
-        def put(
-            pool: Array, new: Array
-        ) -> Array:  # As whole lines of a matrix, so that no compiler changes the layout.
+        def put(pool: Array, new: Array) -> Array:
+            # As whole lines of a matrix, so that no compiler changes the layout.
             flat = pool.reshape(-1, width).at[lines].set(new.swapaxes(0, 1), mode="drop")
             return flat.reshape(pool.shape)
 
