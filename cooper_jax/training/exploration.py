@@ -12,9 +12,8 @@ from cooper_jax.errors import require
 
 @dataclass(frozen=True)
 class Exploration:
-    perplexity: float = (
-        0.0  # How much less a response counts for each deviation of its log-perplexity. The paper: 0.01.
-    )
+    # How much less a response counts for each deviation of its log-perplexity. The paper: 0.01.
+    perplexity: float = 0.0
     position: float = 0.0  # The most that a late token's advantage grows by. The paper: 0.1.
     position_steps: tuple[int, int] = (201, 299)  # The first and the last step with that bonus.
     measured: int = 0  # Rollouts of each step on which to measure policy/branching_factor, in a further pass.
