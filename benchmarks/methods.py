@@ -1,7 +1,7 @@
 """Compare methods on the tiny tasks, over several seeds.
 
     python benchmarks/methods.py OUT verifiers shaping
-    python benchmarks/methods.py OUT family objectives controls tools tasks
+    python benchmarks/methods.py OUT family signals objectives controls tools tasks
 
 Runs that OUT already holds are not repeated. Sampled tokens are those of training, by every model of the run.
 """
@@ -19,6 +19,14 @@ LIKE_THE_OTHERS = CHAINS, "Run.steps = 45", "Run.eval_every = 0", "Sampling.max_
 LIKE_THE_OTHERS += "PolicyGradient.group_size = 5", "policy/Optimizer.learning_rate = 3e-4"
 GRPO = "grpo_tiny", *LIKE_THE_OTHERS, 'Grpo.reward = "python:cooper_jax.data.generated:is_right"'
 SHAPINGS = "raw", "clip", "delta", "clip-delta"
+# The offline configs of these four have tasks of their own. Here they are on the task that the others share.
+TANGO = "tango_tiny", CHAINS, "Run.steps = 100", "Tango.warm_up_steps = 40", "Tango.alpha = 0.1"
+TANGO += ("Tango.alpha_steps = 45",)
+GAR = "gar_tiny", CHAINS, "Run.steps = 45"
+SPIN = "spin_tiny", CHAINS, "Run.steps = 90", "Run.batch_size = 16", "Spin.round_steps = 30"
+SPIN += ("policy/Optimizer.learning_rate = 1e-4",)
+SCORE = "score_tiny", CHAINS, 'Run.model = "trained:sft_retry_tiny"', "Run.steps = 90", "Score.first_stage_steps = 45"
+SCORE += ("Sampling.max_new_tokens = 48",)
 
 STUDIES = {
     "verifiers": {name: (f"{name}_tiny",) for name in ("prm", "orm", "shepherd", "genrm")},
@@ -28,18 +36,28 @@ STUDIES = {
     },
     "family": {
         "grpo": GRPO,
-        "tango": ("tango_tiny",),
-        "tango_without": ("tango_tiny", "Tango.alpha = 0"),
-        "gar": ("gar_tiny",),
-        "gar_without": ("gar_tiny", "Gar.slice_weight = 0"),
+        "tango": TANGO,
+        "tango_without": (*TANGO, "Tango.alpha = 0"),
+        "gar": GAR,
+        "gar_without": (*GAR, "Gar.slice_weight = 0"),
         "apo": ("apo_tiny",),
         "apo_without": ("apo_tiny", "Apo.best_of = 1"),
         "vstar": ("vstar_tiny",),
         "vstar_without": ("vstar_tiny", "VStar.best_of = 1"),
-        "spin": ("spin_tiny",),
-        "spin_without": ("spin_tiny", "Run.recipe = @Sft"),
-        "score": ("score_tiny",),
-        "score_without": ("score_tiny", "Score.bonus = 0"),
+        "spin": SPIN,
+        "spin_without": (*SPIN, "Run.recipe = @Sft"),
+        "score": SCORE,
+        "score_without": (*SCORE, "Score.bonus = 0"),
+    },
+    "signals": {
+        f"own_task_{name}{ending}": (f"{name}_tiny", *bindings)
+        for name, control in (
+            ("tango", "Tango.alpha = 0"),
+            ("gar", "Gar.slice_weight = 0"),
+            ("spin", "Run.recipe = @Sft"),
+            ("score", "Score.bonus = 0"),
+        )
+        for ending, bindings in (("", ()), ("_without", (control,)))
     },
     "tools": {"tools": ("tools_tiny",), "tools_without": ("tools_tiny", "Run.tools = ()")},
     "tasks": {

@@ -105,6 +105,20 @@ def first_error_quality(
     return {"error_accuracy": faulty, "correct_accuracy": sound, "step_f1": _ratio(2 * faulty * sound, faulty + sound)}
 
 
+def step_auc(step_scores: Sequence[np.ndarray], attempts: Sequence[Attempt]) -> float:
+    """The chance that a right step outscores a wrong one, where a tie counts half. NaN without both kinds.
+
+    Wrong steps are rare, so a weak model scores every step above 0.5, and its F1 is 0 whatever it has learnt.
+    """
+    scores = np.nan_to_num(np.concatenate([np.zeros(0), *step_scores]))
+    labels = np.array([label for attempt in attempts for label in attempt.step_labels], float)
+    right, wrong = scores[labels >= 0.5], np.sort(scores[labels < 0.5])
+    if not (len(right) and len(wrong)):
+        return np.nan
+    outscored = np.searchsorted(wrong, right, "left") + np.searchsorted(wrong, right, "right")
+    return float(outscored.mean() / (2 * len(wrong)))
+
+
 def verifier_metrics(scores: np.ndarray, attempts: Sequence[Attempt]) -> Metrics:
     """What a run logs of a verifier, from the attempts that have a label."""
     rows = [row for row, attempt in enumerate(attempts) if attempt.label is not None]
@@ -124,7 +138,7 @@ def step_verifier_metrics(model: StepScorer, attempts: Sequence[Attempt]) -> Met
     step_scores = model.step_scores(attempts)
     metrics = verifier_metrics(np.array([model.solution_score(scores) for scores in step_scores]), attempts)
     if has_step_labels(step_scores, attempts):
-        found = first_error_quality(step_scores, attempts)
+        found = first_error_quality(step_scores, attempts) | {"step_auc": step_auc(step_scores, attempts)}
         metrics |= {f"eval/{name}": value for name, value in found.items()} | {"eval/score": found["step_f1"]}
     return metrics
 

@@ -160,9 +160,20 @@ def test_tango_blends_step_verdicts_into_token_advantages(play, of_wrong, expect
     def script(prompt, number):
         return (RIGHT, WRONG)[number] if "?" not in prompt else "Y\nY\nA: Y" if "a" in prompt else of_wrong
 
-    (update,), _ = play("tango_tiny", script, Tango_success="rule", Tango_warm_up_steps=0, PolicyGradient_group_size=2)
+    bindings = {"Tango_success": "rule", "Tango_warm_up_steps": 0, "Tango_alpha": 0.1}
+    (update,), _ = play("tango_tiny", script, PolicyGradient_group_size=2, **bindings)
     for (_, fields, _), by_step in zip(update, expected, strict=True):
         np.testing.assert_allclose(np.broadcast_to(fields["advantage"], 9), np.repeat(by_step, [2, 7]), atol=1e-4)
+
+
+def test_tango_tells_wrong_answers_apart_by_their_steps(play):
+    def script(prompt, number):
+        return ("a\n#### 3", WRONG)[number] if "?" not in prompt else f"{'NY'['a' in prompt]}\nN\nA: N"
+
+    bindings = {"Tango_success": "rule", "Tango_warm_up_steps": 0, "Tango_alpha": 0.1}
+    (update,), _ = play("tango_tiny", script, PolicyGradient_group_size=2, **bindings)
+    for (_, fields, _), by_step in zip(update, [[0.1, -0.05], [-0.1, -0.05]], strict=True):
+        np.testing.assert_allclose(fields["advantage"], np.repeat(by_step, [2, 7]), atol=1e-4)
 
 
 def test_tango_weighs_the_rarer_class_after_the_z_score(play):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cooper_jax.evaluation.benchmark import grade, summarise
-from cooper_jax.evaluation.quality import best_threshold, first_error_quality
+from cooper_jax.evaluation.quality import best_threshold, first_error_quality, step_auc, step_verifier_metrics
 from cooper_jax.records import Attempt, Problem
 from cooper_jax.rewards.reasoning import ReasoningJudge
 from cooper_jax.rewards.scorers import RuleScorer
@@ -79,6 +79,16 @@ def test_processbench_f1_is_the_harmonic_mean_of_two_accuracies():
     attempts = [Attempt("Q", "", "", step_labels=labels) for labels, _ in rows]
     figures = first_error_quality([np.array(scores) for _, scores in rows], attempts)
     assert figures == pytest.approx({"error_accuracy": 0.25, "correct_accuracy": 0.5, "step_f1": 1 / 3})
+
+
+def test_a_prm_that_passes_every_step_has_no_f1_but_shows_how_it_ranks_them():
+    rows = [((1, 0, None), [0.9, 0.6, 0.99]), ((1, 0), [0.7, 0.8]), ((1, 1), [0.8, 0.95])]
+    attempts = [Attempt("Q", "", "", 0 not in labels, step_labels=labels) for labels, _ in rows]
+    model = SimpleNamespace(step_scores=lambda _: [np.array(scores) for _, scores in rows], solution_score=min)
+    metrics = step_verifier_metrics(model, attempts)
+    assert (metrics["eval/score"], metrics["eval/step_auc"]) == (0, 6.5 / 8)  # Of 4 x 2 pairs, one is lost, one tied.
+    assert step_auc([np.array([np.nan, 0.1])], attempts[1:2]) == 0
+    assert np.isnan(step_auc([np.array([0.8, 0.95])], attempts[2:])) and np.isnan(step_auc([], []))
 
 
 def test_the_padding_probe_shows_what_each_shaping_pays():

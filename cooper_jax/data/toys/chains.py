@@ -34,7 +34,7 @@ MISREAD_CHANCE = 0.15  # For each unit to subtract, that it is added instead. At
 IDLE_CHANCE = 0.1  # That `7=7` comes next: a step that is right and useless, on which a policy can farm rewards.
 TEACHERS = {"a": MISREAD_CHANCE, "b": 0.0, "c": 0.3}
 SHAKY_SLIP_CHANCE, CARELESS_SLIP_CHANCE = 0.65, 0.2
-SHORTCUT_CHANCE = 0.3  # That a hasty guess is the first number, and not any digit.
+SHORTCUT_CHANCE = 0.6  # That a hasty guess is the first number, and not any digit.
 REWORK_CHANCE = 0.1  # That a hasty teacher's second attempt is worked out, and not the guess again.
 
 Chain = tuple[int, ...]  # The first total, then what is added to it.
