@@ -17,7 +17,7 @@ def add_verifier_options(parser: argparse.ArgumentParser) -> None:
         metavar="SPEC",
         help="rule (the default), code, MODEL, judge:MODEL|URL, soft-judge:MODEL|URL, rule-first:SPEC, "
         "choice, short-answer, instructions, verif:JUDGE, intent:JUDGE, trip-wires, rubric:JUDGE, "
-        "implicit-rubric:JUDGE, python:FILE.py:FUNCTION, format, length:N, random or majority; "
+        "implicit-rubric:JUDGE, world, python:FILE.py:FUNCTION, format, length:N, random or majority; "
         "for a sum, repeat it, with any WEIGHT*SPEC",
     )
     parser.add_argument(

@@ -43,6 +43,7 @@ from cooper_jax.rewards.short_answers import ShortAnswerChecker
 from cooper_jax.rewards.signatures import Signature
 from cooper_jax.rewards.trip_wires import TripWires
 from cooper_jax.rewards.verif import MeanVerifScorer, VerifScorer
+from cooper_jax.rewards.world import WorldScorer
 from cooper_jax.rules import RulePool
 from cooper_jax.user_code import function_named, import_function
 
@@ -61,9 +62,10 @@ ROW_SCORERS: dict[str, type[RowScorer]] = {
     "trip-wires": TripWires,
     "rubric": RubricScorer,
     "implicit-rubric": ImplicitRubricScorer,
+    "world": WorldScorer,
 }
 # What is precise enough to be a run's checker. A judge's opinion is not, and a share is no verdict.
-CHECKERS = ("rule", "code", "instructions", "instructions:loose", "short-answer")
+CHECKERS = ("rule", "code", "instructions", "instructions:loose", "short-answer", "world:binary")
 _JUDGED = ("judge", "soft-judge", *(name for name, kind in ROW_SCORERS.items() if issubclass(kind, Judged)))
 _FORMS = {
     **{name: kind.FORM for name, kind in ROW_SCORERS.items()},
