@@ -106,16 +106,22 @@ class Actor:
 
         Only the tokens that the model wrote count: for the length, the KL term, the critic and the loss.
         """
-        config, lengths = self.config, np.array([len(rollout.written) for rollout in rollouts])
-        is_by_token = self.critic or token_rewards or config.objective.kl_in_reward or config.exploration.position
+        config = self.config
+        is_by_token = token_rewards or (
+            not self.critic and (config.objective.kl_in_reward or config.exploration.position)
+        )
         require(
             not (is_by_token and any(rollout.earlier for rollout in rollouts)),
-            "A critic, rewards or bonuses for tokens, and Objective.kl_in_reward need each episode to be one chat.",
+            "Rewards or bonuses for tokens, and Objective.kl_in_reward with no critic, need episodes of one chat.",
         )
         rewards = self.dealt(rollouts, rewards)
         if config.overlong_tokens:
             longest = np.array(list(map(_longest_turn, rollouts)))
             rewards = rewards + overlong_penalty(longest, config.sampling.max_new_tokens, config.overlong_tokens)
+        if self.critic:  # It values each chat apart, and each ends in its episode's reward.
+            rewards = np.repeat(rewards, [len(rollout.chats) for rollout in rollouts])
+            rollouts = [replace(chat, earlier=()) for rollout in rollouts for chat in rollout.chats]
+        lengths = [len(rollout.written) for rollout in rollouts]
         paid = list(map(_paid_to_written, rollouts, token_rewards) if token_rewards else map(np.zeros, lengths))
         for row, reward in zip(paid, rewards, strict=True):
             row[-1:] += reward

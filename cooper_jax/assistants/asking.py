@@ -1,9 +1,18 @@
 """Requests to an assistant that may think before it replies."""
 
+import re
 from collections.abc import Sequence
 
 from cooper_jax.records import Assistant
 from cooper_jax.text.thinking import THINKING_TOKENS, reply_of
+
+# A server would read these as a chat template's control tokens: <|im_end|>, </s>, <start_of_turn>, [INST].
+_CONTROL_TOKEN_START = re.compile(r"<(?=[|｜]|/?[A-Za-z_][\w:-]{0,40}>)|\[(?=/?[A-Z_]{4,40}\])")
+
+
+def quoted(text: str) -> str:
+    """With every line marked, no text can close its own quotation or pass for a part of the request."""
+    return "\n".join(f"> {line}" for line in _CONTROL_TOKEN_START.sub(r"\g<0> ", text).splitlines() or [""])
 
 
 def ask(

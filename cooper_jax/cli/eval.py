@@ -32,7 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, nargs="+", action="extend", metavar="FILE", help="the problems")
     parser.add_argument("--baseline", metavar="MODEL", help="compare with this model, on the same prompts and seed")
     parser.add_argument("--template", metavar="TEXT", help="the prompt, with {question} where the question goes")
-    parser.add_argument("--environment", metavar="SPEC", help="python:FILE:NAME, or none for a single reply")
+    parser.add_argument(
+        "--environment", metavar="SPEC", help="python:FILE:NAME, dialogue:MODEL, or none for a single reply"
+    )
     parser.add_argument("--tools", nargs="+", default=[], metavar="SPEC", help="calculator, python or python:FILE:NAME")
     parser.add_argument("--call-marks", nargs=2, metavar="TEXT", help="as Episodes.call_marks; default: a run's own")
     parser.add_argument("--samples", type=int, metavar="N", help="for each problem (default 8, or 1 if greedy)")
@@ -121,8 +123,9 @@ def _evaluate(
         sampling = Sampling(protocol.temperature, top_p=protocol.top_p, max_new_tokens=limit, stop=stop)
         shared: dict[str, Any] = {"prompt": prompt, "samples": protocol.samples, "sampling": sampling}
         shared |= {"seed": protocol.seed, "checker": load_scorer(protocol.checker, rule), "rule": rule}
-        shared["player"] = player
-        selection: dict[str, Any] = {name: value for name in ("environment", "tools") if (value := getattr(args, name))}
+        shared["player"] = player.loaded()
+        selection: dict[str, Any] = {"tools": args.tools} if args.tools else {}
+        selection |= {"environment": without_secrets(args.environment)} if args.environment else {}
         if args.judge is not None:
             shared["judge"] = ReasoningJudge(load_assistant(args.judge), args.judge_votes or "majority", protocol.seed)
             selection |= {"judge": without_secrets(args.judge), "judge_votes": shared["judge"].needs}

@@ -3,15 +3,24 @@
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from cooper_jax.errors import require
 from cooper_jax.records import Message, Problem
 
+
+class Consult(NamedTuple):
+    """A request to the environment's assistant. The yield gives its reply, without any thinking, or None."""
+
+    request: str
+    temperature: float
+    max_new_tokens: int
+
+
 # A problem opens a chat, and text or messages go on with it. A future is waited for while other episodes sample.
 Turn: TypeAlias = Problem | str | Message | Sequence[Message]
 Outcome: TypeAlias = float | Mapping[str, float] | None  # A reward, or figures to log with any "reward" among them.
-Play: TypeAlias = Generator[Turn | Future[Any], Any, Outcome]
+Play: TypeAlias = Generator[Turn | Consult | Future[Any], Any, Outcome]
 Environment: TypeAlias = Callable[[Problem, int], Play]  # Given a problem and the episode's own seed.
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent import futures
 from typing import Any, NamedTuple
 
-from cooper_jax.envs.protocol import EpisodeLimit, Play
+from cooper_jax.envs.protocol import Consult, EpisodeLimit, Play
 from cooper_jax.errors import InputError, RunError, require
 from cooper_jax.records import Message, Problem
 from cooper_jax.user_code import Hung
@@ -23,7 +23,7 @@ class End(NamedTuple):
     failure: str = ""
 
 
-Move = Problem | list[Message] | End
+Move = Problem | list[Message] | Consult | End
 
 
 class Running:
@@ -97,7 +97,7 @@ class Running:
             return None
         if number in self._out_of_room:
             return End()
-        return yielded if isinstance(yielded, Problem) else _messages(yielded)
+        return yielded if isinstance(yielded, Problem | Consult) else _messages(yielded)
 
 
 class _Result(NamedTuple):

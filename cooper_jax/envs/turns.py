@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cooper_jax.envs.calls import ends_in_call
-from cooper_jax.envs.protocol import Episodes, Reply
+from cooper_jax.envs.protocol import Consult, Episodes, Reply
 from cooper_jax.envs.running import End, Move
 from cooper_jax.envs.transcript import Transcript
 from cooper_jax.records import Finish
@@ -29,7 +29,7 @@ class Turns:
         self._limits, self._sampling, self._episodes = limits, sampling, episodes
         self._budget = limits.tokens(sampling.max_new_tokens)
         # A row's own prompt has been measured already. An environment's could be any length, and outgrow the memory.
-        lengths = {n: len(episodes[n].ask(move)) for n, move in openings.items() if not isinstance(move, End)}
+        lengths = {n: len(episodes[n].ask(m)) for n, m in openings.items() if not isinstance(m, End | Consult)}
         self._longest = max([policy.prompt.max_tokens, *(lengths[n] for n in lengths if episodes[n].asks_its_row)])
         self.room = min(self._longest + self._budget, policy.network.architecture.max_positions)
         self._open: dict[Request, tuple[int, Sample | None]] = {}  # Its episode, and any earlier part of its turn.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cooper_jax.assistants.asking import ask
+from cooper_jax.assistants.asking import ask, quoted
 from cooper_jax.excerpts import count_cuts, excerpt, without_thinking
 from cooper_jax.records import Assistant, Attempt
 from cooper_jax.text.thinking import is_thinking, reply_of
@@ -34,8 +34,6 @@ _MAX_CHARACTERS = 8_000  # Of a reference or a reply.
 _VERDICT_TOKENS = 16
 _LEAST_VERDICT_PROBABILITY = 0.05  # Below this the judge is about to say something else, and Yes : No is noise.
 
-# A server would read these as a chat template's control tokens: <|im_end|>, </s>, <start_of_turn>, [INST].
-_CONTROL_TOKEN_START = re.compile(r"<(?=[|｜]|/?[A-Za-z_][\w:-]{0,40}>)|\[(?=/?[A-Z_]{4,40}\])")
 _VERDICT = re.compile(r"\W*(?:(?:final )?(?:verdict|answer)\W+)?(yes|no)[ \t]*(?:$|[\n.,!:;*_\"'`)\]–—]|- )", re.I)
 
 
@@ -85,11 +83,6 @@ def read_verdict(reply: str | None) -> bool | None:
     said = reply_of(reply or "").strip()
     found = {match[1].lower() for part in (said, said.rpartition("\n")[2]) if (match := _VERDICT.match(part))}
     return found == {"yes"} if len(found) == 1 else None
-
-
-def quoted(text: str) -> str:
-    """With every line marked, no text can close its own quotation or pass for a part of the request."""
-    return "\n".join(f"> {line}" for line in _CONTROL_TOKEN_START.sub(r"\g<0> ", text).splitlines() or [""])
 
 
 def _shown_reply(attempt: Attempt) -> str:

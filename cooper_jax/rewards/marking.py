@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cooper_jax.assistants.asking import ask
+from cooper_jax.assistants.asking import ask, quoted
 from cooper_jax.assistants.loading import check_assistant, load_assistant
 from cooper_jax.data.chats import content_text
 from cooper_jax.records import Assistant, Attempt, Metrics
-from cooper_jax.rewards.judge import quoted, read_verdict
+from cooper_jax.rewards.judge import read_verdict
 from cooper_jax.text.thinking import reply_of
 
 YES_OR_NO = "Reply with one word, Yes or No."

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from cooper_jax.assistants.asking import ask
+from cooper_jax.assistants.asking import ask, quoted
 from cooper_jax.records import Assistant, Attempt
-from cooper_jax.rewards.judge import quoted, read_verdict
+from cooper_jax.rewards.judge import read_verdict
 
 VOTES, TEMPERATURE, REPLY_TOKENS = 3, 0.7, 1024
 

@@ -21,7 +21,7 @@ class Course:
 
 def set_up(run: Run, placement: Placement, checker: Checker, data: Data) -> tuple[Setup, Course]:
     course = Course(data, Batches(data.records, run.batch_size, run.seed, data.shares))
-    player = run.player()
+    player = run.player().loaded(placement)
     setup = Setup(
         run,
         placement,

@@ -22,7 +22,7 @@ from cooper_jax.roles import Model
 from cooper_jax.roles.engine import Engine
 from cooper_jax.roles.origin import SETTINGS_FILE, Origin
 from cooper_jax.runs.inputs import even_sample
-from cooper_jax.runs.settings import PAYING_SETTINGS, Recipe, Run, Setup, bindings, rewards, scorers
+from cooper_jax.runs.settings import PAYING_SETTINGS, Recipe, Run, Setup, assistants, bindings, rewards, scorers
 from cooper_jax.storage.checkpoints import saved_steps
 from cooper_jax.storage.folder import RunFolder
 from cooper_jax.storage.naming import folder_of, step_of
@@ -51,7 +51,7 @@ class Recording(Engine):
         super().__init__()
         self._may_keep_adapters, self.endpoint_limits = may_keep_adapters, run.endpoint
         self.commits, self.scoring_models = dict(commits), dict[str, str]()
-        self._scoring, self._names = set(map(model_in, scorers(run))), dict[str, str]()
+        self._scoring, self._names = set(map(model_in, [*scorers(run), *assistants(run)])), dict[str, str]()
 
     def open(self, source: Any, roles: Sequence[str]) -> Origin:
         name = os.fspath(source)
@@ -85,6 +85,7 @@ def reward_fingerprints(setup: Setup, engine: Recording) -> dict[str, str]:
     """Of the scorers that no checkpoint holds. This package's own functions change only with its release."""
     specs = [*scorers(setup.run), *scorers(setup.run, (".algorithm",)), setup.run.environment, *setup.run.tools]
     judges = [innermost(spec).partition(":")[2] for spec in specs]  # A function may stand for a judge.
+    judges += assistants(setup.run)
     functions = {spec: function for spec in (*specs, *judges) if (function := function_in(spec))}
     users = {spec: function for spec, function in functions.items() if not function[0].startswith("cooper_jax.")}
     found = {f"the model {source}": digest for source, digest in engine.scoring_models.items()}

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Protocol, TypeAlias, runtime_checkabl
 
 from cooper_jax.assistants.endpoint import EndpointLimits
 from cooper_jax.data import Columns
-from cooper_jax.envs.player import Player
+from cooper_jax.envs.player import Player, assistant_in
 from cooper_jax.envs.protocol import Episodes
 from cooper_jax.errors import require
 from cooper_jax.evaluation.held_out import Evaluation, Evaluator
@@ -65,7 +65,7 @@ class Run:
     reward_data: str = ""  # Labelled completions, for a recipe that trains its reward model on fixed data too.
     eval_data: str | tuple[str, ...] = ""  # Empty holds questions out of `data`.
     checker: str = "rule"  # Or another, such as code or python:FILE:NAME, which then stands for the maths rule.
-    environment: str = ""  # python:FILE:NAME, a generator function that holds a conversation with the policy.
+    environment: str = ""  # What holds a conversation with the policy: python:FILE:NAME, or dialogue:MODEL.
     tools: tuple[str, ...] = ()  # Or else functions that it may call: "calculator", "python" or python:FILE:NAME.
     held_out: int = 64  # The number of questions to evaluate on. 0 turns evaluation off.
     steps: int = 100
@@ -112,6 +112,9 @@ class Run:
         require(
             self.environment or ENVIRONMENT not in scorers(self),
             'The reward "environment" is what Run.environment returns. Name one.',
+        )
+        require(
+            self.prompt.chat or not assistant_in(self.environment), "A dialogue is a chat. Bind Prompt.chat = True."
         )
         weights = list(self.data.values()) if isinstance(self.data, Mapping) else [1.0]
         require(
@@ -195,6 +198,12 @@ def scorers(run: Run, endings: tuple[str, ...] = (*PAYING_SETTINGS, ".checker"))
     """Every spec in those, but for the run's own reward model."""
     specs = [spec for reward in rewards(run, endings).values() for spec in specs_in(reward)]
     return [spec for spec in specs if innermost(spec) != REWARD_MODEL]
+
+
+def assistants(run: Run) -> list[str]:
+    """Those that shape its training data without scoring it: a simulated user, or a teacher."""
+    teachers = [value for name, value in bindings(run) if name.endswith(".teacher") and isinstance(value, str)]
+    return list(filter(None, [assistant_in(run.environment), *teachers]))
 
 
 def reads_reward_model(method: Method) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from cooper_jax.data import read_attempts, read_problems
 from cooper_jax.data.columns import NO_COLUMN
+from cooper_jax.envs.player import check_row
 from cooper_jax.errors import InputError, require
 from cooper_jax.records import Attempt, Problem
 from cooper_jax.rewards.checkers import FunctionChecker
@@ -58,6 +59,7 @@ def _problems(run: Run, path: str, name: str) -> list[Problem]:
 
     def check(record: Problem | Attempt) -> None:
         check_of(record.source)(record)
+        check_row(run.environment, record)
 
     try:
         problems = read_problems(path, run.columns, keep_rows, name, is_needed, check)
