@@ -47,6 +47,17 @@ STUDIES = {
         for name in ("instructions", "rubrics", "rlpr", "meml")
         for ending, control in (("", ()), ("_shuffled", ("PolicyGradient.shuffled = True",)))
     },
+    "agents": {
+        "world": ("world_tiny",),
+        "world_binary": ("world_tiny", 'Grpo.reward = "world:binary"'),
+        "world_shuffled": ("world_tiny", "PolicyGradient.shuffled = True"),
+        "dialogue": ("dialogue_tiny",),
+        "dialogue_shuffled": ("dialogue_tiny", "PolicyGradient.shuffled = True"),
+        "guided": ("guided_tiny",),
+        "guided_without": ("guided_tiny", 'Guided.teacher = ""'),
+        "guided_dpo_only": ("guided_tiny", "Guided.imitation_steps = 0"),
+        "guided_sft_only": ("guided_tiny", "Guided.imitation_steps = 40"),
+    },
     "objectives": {
         f"objective_{name}": (*GRPO, f'include "objectives/{name}.gin"', "Critic.learning_rate = 2e-3")
         for name in ("grpo", "dr_grpo", "dapo", "gspo", "rloo", "ppo")

@@ -11,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from cooper_jax.assistants.loading import check_assistant
 from cooper_jax.cache import cache_folder
 from cooper_jax.config import load_config
 from cooper_jax.data import fingerprint, read_attempts
@@ -19,7 +20,7 @@ from cooper_jax.planning.room import check_room
 from cooper_jax.roles import load_tokenizer
 from cooper_jax.runs import identity, starting
 from cooper_jax.runs.progress import has_checkpoint
-from cooper_jax.runs.settings import Files, Run, files_of
+from cooper_jax.runs.settings import Files, Run, assistants, files_of
 from cooper_jax.runs.sources import read_files, try_functions
 from cooper_jax.runs.trackers import check_installed
 from cooper_jax.storage.folder import RunFolder
@@ -36,6 +37,8 @@ def train(run: Run, out: str | os.PathLike[str]) -> list[dict[str, Any]]:
         check_installed(run.trackers)
         run.hardware.place()
         run.player()
+        for source in assistants(run):
+            check_assistant(source)
         for files in (run.data, run.eval_data):
             if not all(file.startswith("generated:") for file in files_of(files)):
                 try_functions(run, _records(run, files))

@@ -47,7 +47,11 @@ RECIPES = {
     "rlpr": GROUPS | {"Rlpr.marks": ("#### ", ""), "Rlpr.filter_after": 2},
     "meml": GROUPS | {"Meml.success": "rule", "Meml.experts": ("", "1"), "Meml.hard_batch": 2},
     "score": GROUPS | {"Score.success": "rule", "Score.first_stage_steps": 2},
+    "guided": {"Guided.imitation_steps": 2},
+    "world": {},
+    "dialogue": {},
 }
+OWN_TASKS = ("guided", "world", "dialogue")  # Their rewards read columns, so they keep their data and warm starts.
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +71,8 @@ def make_run(tmp_path_factory, warm_start, tiny_reward_folder, problems_file, un
 
     def make_run(name, devices=1, steps=STEPS, bindings=None):
         run = load_config(f"{name}_tiny", SMALL | RECIPES[name] | {"Hardware.fsdp": devices} | (bindings or {}))
+        if name in OWN_TASKS:
+            return dataclasses.replace(run, steps=steps)
         data = problems_file if run.recipe.reads == "problems" else folder / "labelled.jsonl"
         sources = {"model": warm_start, "reward_model": reward_models.get(name, ""), "data": data}
         sources["eval_data"] = unseen_file if run.recipe.reads == "problems" else folder / "unseen.jsonl"
@@ -186,3 +192,34 @@ def test_a_recipe_takes_each_kind_of_step_with_a_real_model(name, make_run, prob
         norms = [row[f"{role}/grad_norm"] for row in metrics if f"{role}/grad_norm" in row]
         assert norms and np.isfinite(norms).all()
     assert sum(row["tokens/sampled"] for row in metrics) > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["guided", "world", "dialogue"])
+def test_an_agent_takes_a_step_with_a_real_model(name, tmp_path):
+    """SmolLM2-135M-Instruct is the teacher and the simulated user too. Each task is one that it sometimes solves."""
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    lamp = {"objects": [{"uuid": 1, "properties": {"on": True}}]}
+    begun = [
+        {"role": "user", "content": 'Copy this: {"removed": [1]}'},
+        {"role": "assistant", "content": '{"removed": ['},
+    ]
+    row, bindings = {
+        "guided": (
+            {"question": "Write a Python function double(x).", "test_list": ["assert double(2) == 4"]},
+            {"Guided.teacher": model, "Guided.teacher_tokens": 8, "Guided.imitation_steps": 1, "Run.steps": 2},
+        ),
+        "world": ({"messages": begun, "state": lamp, "next_state": {"objects": []}}, {}),
+        "dialogue": (
+            {"question": "I lost my job.", "persona": "A baker.", "need": "Sympathy."},
+            {"Run.environment": f"dialogue:{model}", "Episodes.max_turns": 2, "Episodes.max_tokens": 256}
+            | {"PolicyGradient.group_size": 2, "Prompt.system": "", "Sampling.max_new_tokens": 12},
+        ),
+    }[name]
+    (data := tmp_path / "one.jsonl").write_text(json.dumps(row))
+    small = {"Run.model": model, "Run.data": data, "Run.steps": 1, "Run.batch_size": 1, "Run.held_out": 0}
+    small |= {"Sampling.max_new_tokens": 24, "Prompt.max_tokens": 128, "Hardware.fsdp": 1, "Hardware.row_length": 256}
+    metrics = train(load_config(f"{name}_qwen2.5_1.5b", small | bindings), tmp_path / "run")
+    print(metrics)
+    assert all(np.isfinite(line["policy/grad_norm"]) and line["tokens/sampled"] for line in metrics)
+    assert metrics[-1]["episodes/failed"] == 0 if name == "dialogue" else metrics[0]["policy/grad_norm"] > 0
