@@ -236,7 +236,7 @@ def _loader(
     if spec == "choice":
         return ChoiceScorer
     if spec == ENVIRONMENT:
-        return OutcomeScorer
+        return CoinScorer if _is_plan(placement) else OutcomeScorer  # A plan's episodes return nothing.
     if spec == "random":
         return CoinScorer
     if spec == "majority":

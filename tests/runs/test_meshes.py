@@ -152,3 +152,20 @@ def play(problem, seed):
     assert statuses == [0, 0], messages
     assert_close(metrics, expected)
     assert max(row["policy/sampler_gap"] for row in metrics) < 1e-4 and metrics[0]["episodes/turns"] == 2
+
+
+@pytest.mark.slow
+def test_two_hosts_share_a_simulated_user_as_one_does(tmp_path, two_hosts, train, problems_file):
+    (tmp_path / "user.py").write_text("def user(request):\n    return str(sum(request.encode()) % 70 - 40)\n")
+    rows = [json.loads(line) | {"persona": "Ann", "need": "A sum"} for line in problems_file.read_text().splitlines()]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    bindings = "Run.recipe = @Grpo", "Grpo.reward = 'environment'", "Episodes.max_turns = 2"
+    bindings += (f"Run.environment = 'dialogue:python:{tmp_path}/user.py:user'",)
+    options = ["--steps", 1, "--data", tmp_path / "rows.jsonl", *(word for each in bindings for word in ("-b", each))]
+    expected = train(tmp_path / "one", *options)
+    statuses, messages, metrics = two_hosts(tmp_path / "two", *options)
+    assert statuses == [0, 0], messages
+    assert_close(metrics, expected)
+    assert 1 < metrics[0]["episodes/turns"] < 2 and metrics[0]["policy/grad_norm"] > 0
+    (tmp_path / "user.py").write_text("def user(request):\n    return '1'\n")
+    train(tmp_path / "one", *options, "--steps", 2, status=2)  # Another user is another run.
