@@ -198,13 +198,20 @@ def _check_options(args: argparse.Namespace) -> None:
 def _read(source: str, args: argparse.Namespace, seen: set[str]) -> tuple[Sequence[Problem], int]:
     """The problems to evaluate, and how many were left out because a model has trained on them."""
     from cooper_jax.data import duplicates, read_problems, split_by_question
+    from cooper_jax.envs.player import check_row
     from cooper_jax.rewards.specs import columns_for, reads_rows, row_check
     from cooper_jax.runs.questions import divided
 
     specs = _scorers(args)
     columns, keep_rows = columns_for(specs, columns_from(args)), reads_rows(specs) or bool(args.environment)
     is_needed = specs != ["environment"]
-    rows = read_problems(source, columns, keep_rows, needs_reference=lambda _: is_needed, check=row_check(specs))
+    suits_scorers = row_check(specs)
+
+    def check(record: Problem | Attempt) -> None:
+        suits_scorers(record)
+        check_row(args.environment or "", record)
+
+    rows = read_problems(source, columns, keep_rows, needs_reference=lambda _: is_needed, check=check)
     problems, trained = divided(rows, seen)
     left_out = len(trained)
     require(

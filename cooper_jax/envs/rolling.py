@@ -98,7 +98,7 @@ def _tick(session: Session, turns: Turns, requests: Mapping[int, Request | None]
 def _answers(assistant: Assistant | None, consults: Mapping[int, Consult], seed: int) -> dict[int, Any]:
     if assistant is None:
         raise RunError("The environment consults an assistant, and none is loaded.")
-    answers = {}
+    answers: dict[int, Any] = {}
     for temperature, tokens in sorted({(each.temperature, each.max_new_tokens) for each in consults.values()}):
         numbers = [number for number in sorted(consults) if consults[number][1:] == (temperature, tokens)]
         requests = [consults[number].request for number in numbers]

@@ -109,6 +109,7 @@ def run_of(model, folder, row=ROW, **more):
     return load_config("dialogue_tiny", settings | {"Run.steps": 1, "Hardware.fsdp": 1, "Objective.kl": 0.0} | more)
 
 
+@pytest.mark.slow
 def test_under_a_critic_each_turn_is_a_row_that_returns_the_last_emotion(tiny_policy_folder, tmp_path, monkeypatch):
     updates = []
     monkeypatch.setattr(Engine, "session", sessions_that_say(lambda _, number: ("try job", "no")[number]))

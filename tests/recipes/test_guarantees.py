@@ -200,16 +200,16 @@ def test_an_agent_takes_a_step_with_a_real_model(name, tmp_path):
     """SmolLM2-135M-Instruct is the teacher and the simulated user too. Each task is one that it sometimes solves."""
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     lamp = {"objects": [{"uuid": 1, "properties": {"on": True}}]}
-    begun = [
-        {"role": "user", "content": 'Copy this: {"removed": [1]}'},
-        {"role": "assistant", "content": '{"removed": ['},
-    ]
+    shown = [("Remove a lamp.", json.dumps({"removed": [uuid]})) for uuid in (1, 2, 2, 1)]
     row, bindings = {
         "guided": (
             {"question": "Write a Python function double(x).", "test_list": ["assert double(2) == 4"]},
             {"Guided.teacher": model, "Guided.teacher_tokens": 8, "Guided.imitation_steps": 1, "Run.steps": 2},
         ),
-        "world": ({"messages": begun, "state": lamp, "next_state": {"objects": []}}, {}),
+        "world": (
+            {"question": "Remove a lamp.", "state": lamp, "next_state": {"objects": []}},
+            {"Prompt.examples": shown, "Prompt.system": "", "Prompt.max_tokens": 192},
+        ),
         "dialogue": (
             {"question": "I lost my job.", "persona": "A baker.", "need": "Sympathy."},
             {"Run.environment": f"dialogue:{model}", "Episodes.max_turns": 2, "Episodes.max_tokens": 256}
@@ -220,6 +220,5 @@ def test_an_agent_takes_a_step_with_a_real_model(name, tmp_path):
     small = {"Run.model": model, "Run.data": data, "Run.steps": 1, "Run.batch_size": 1, "Run.held_out": 0}
     small |= {"Sampling.max_new_tokens": 24, "Prompt.max_tokens": 128, "Hardware.fsdp": 1, "Hardware.row_length": 256}
     metrics = train(load_config(f"{name}_qwen2.5_1.5b", small | bindings), tmp_path / "run")
-    print(metrics)
     assert all(np.isfinite(line["policy/grad_norm"]) and line["tokens/sampled"] for line in metrics)
-    assert metrics[-1]["episodes/failed"] == 0 if name == "dialogue" else metrics[0]["policy/grad_norm"] > 0
+    assert metrics[0]["policy/grad_norm"] > 0.01 and not metrics[0].get("episodes/failed")

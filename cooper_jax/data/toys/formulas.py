@@ -24,7 +24,7 @@ INPUTS = (5, 22, 47, 100)
 
 def problems(source: str, count: int) -> list[Problem]:
     made = []
-    for first, a, second, b in product(OPERATIONS, range(2, 10), repeat=2):
+    for (first, a), (second, b) in product(product(OPERATIONS, range(2, 10)), repeat=2):
         question = f"{first}{a}{second}{b}"
         if (zlib.crc32(question.encode()) % 7 == 0) == source.endswith("/test"):
             tests = [f"assert f({x}) == {OPERATIONS[second](OPERATIONS[first](x, a), b)}" for x in INPUTS]

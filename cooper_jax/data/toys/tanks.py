@@ -22,7 +22,7 @@ Levels = dict[int, int]
 
 def problems(source: str, count: int) -> list[Problem]:
     rng, made = random.Random(0), []
-    for verb, tank, *given in product("+-x", (1, 2, 3), *[range(FULL + 1)] * 3):
+    for verb, tank, given in product("+-x", (1, 2, 3), product(range(FULL + 1), repeat=3)):
         question, levels = "{}{} a{}b{}c{}".format(verb, tank, *given), dict(enumerate(given, 1))
         if (zlib.crc32(question.encode()) % 5 == 0) != source.endswith("/test"):
             continue
