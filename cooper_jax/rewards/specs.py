@@ -44,6 +44,7 @@ from cooper_jax.rewards.signatures import Signature
 from cooper_jax.rewards.trip_wires import TripWires
 from cooper_jax.rewards.verif import MeanVerifScorer, VerifScorer
 from cooper_jax.rewards.vision import BlocksScorer, BoxScorer, ClassScorer, PathScorer
+from cooper_jax.rewards.world import WorldScorer
 from cooper_jax.rules import RulePool
 from cooper_jax.user_code import function_named, import_function
 
@@ -66,9 +67,10 @@ ROW_SCORERS: dict[str, type[RowScorer]] = {
     "class": ClassScorer,
     "iou": BoxScorer,
     "path": PathScorer,
+    "world": WorldScorer,
 }
 # What is precise enough to be a run's checker. A judge's opinion is not, and a share is no verdict.
-CHECKERS = ("rule", "code", "instructions", "instructions:loose", "short-answer")
+CHECKERS = ("rule", "code", "instructions", "instructions:loose", "short-answer", "world:binary")
 _JUDGED = ("judge", "soft-judge", *(name for name, kind in ROW_SCORERS.items() if issubclass(kind, Judged)))
 _FORMS = {
     **{name: kind.FORM for name, kind in ROW_SCORERS.items()},
@@ -239,7 +241,7 @@ def _loader(
     if spec == "choice":
         return ChoiceScorer
     if spec == ENVIRONMENT:
-        return OutcomeScorer
+        return CoinScorer if _is_plan(placement) else OutcomeScorer  # A plan's episodes return nothing.
     if spec == "random":
         return CoinScorer
     if spec == "majority":
