@@ -41,6 +41,10 @@ STUDIES = {
         "score": ("score_tiny",),
         "score_without": ("score_tiny", "Score.bonus = 0"),
     },
+    "programs": {
+        "cure": ("cure_tiny",),
+        "cure_without": ("cure_tiny", "Cure.train_tester = False"),
+    },
     "tools": {"tools": ("tools_tiny",), "tools_without": ("tools_tiny", "Run.tools = ()")},
     "tasks": {
         f"{name}{ending}": (f"{name}_tiny", *control)

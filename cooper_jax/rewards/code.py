@@ -39,7 +39,7 @@ class CodeScorer:
     FORM: ClassVar[str] = "code, or code:SECONDS with a positive time limit"
 
     def __init__(self, argument: str = "", placement: Any = None) -> None:
-        self._limits = Limits(seconds=float(argument)) if argument else Limits()
+        self._limits = limits_in(argument)
         self._divide: Callable[..., list[Any]] = alone
         if placement is None:
             _try_sandbox()
@@ -74,6 +74,11 @@ class CodeScorer:
 
     def _trial(self, completion: str, tests: Tests) -> _Trial:
         return _Trial(code_in(completion, tests.names if isinstance(tests, FunctionTests) else ()), tests, self._limits)
+
+
+def limits_in(argument: str) -> Limits:
+    """Of the spec `code:ARGUMENT`."""
+    return Limits(seconds=float(argument)) if argument else Limits()
 
 
 def _try_sandbox() -> None:
@@ -119,10 +124,13 @@ def _calling(function: str, *arguments: Any) -> str:
 
 
 def _prints(sandbox: Sandbox, code: str, given: str, expected: str, limits: Limits) -> bool:
-    room = max(limits.output_bytes, 2 * len(expected.encode(errors="replace")))
-    result = sandbox.run(code, given, replace(limits, output_bytes=room)).result()
-    return result.ok and _words_by_line(result.stdout) == _words_by_line(expected)
+    result = sandbox.run(code, given, with_room_for(expected, limits)).result()
+    return result.ok and words_by_line(result.stdout) == words_by_line(expected)
 
 
-def _words_by_line(text: str) -> list[list[str]]:
+def with_room_for(expected: str, limits: Limits) -> Limits:
+    return replace(limits, output_bytes=max(limits.output_bytes, 2 * len(expected.encode(errors="replace"))))
+
+
+def words_by_line(text: str) -> list[list[str]]:
     return [line.split() for line in text.strip().splitlines()]

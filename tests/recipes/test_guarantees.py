@@ -44,10 +44,18 @@ RECIPES = {
     "vstar": SAMPLES
     | {"VStar.success": "rule", "VStar.sampling_steps": 1, "VStar.policy_steps": 1, "VStar.samples": 4},
     "spin": SAMPLES | {"Spin.round_steps": 3},
+    # As a program, a comment passes a test that expects no output, and "so" fails it.
+    "cure": GROUPS | {"Cure.tests": 4, "Testing.request": "{question}?", "Testing.pattern": "(?P<input>)(?P<output>)2"},
     "rlpr": GROUPS | {"Rlpr.marks": ("#### ", ""), "Rlpr.filter_after": 2},
     "meml": GROUPS | {"Meml.success": "rule", "Meml.experts": ("", "1"), "Meml.hard_batch": 2},
     "score": GROUPS | {"Score.success": "rule", "Score.first_stage_steps": 2},
 }
+
+
+def with_tests(file, folder):
+    rows = [json.loads(line) | {"tests": [{"input": "", "output": ""}]} for line in file.read_text().splitlines()]
+    (copy := folder / f"tested-{file.name}").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return copy
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +78,8 @@ def make_run(tmp_path_factory, warm_start, tiny_reward_folder, problems_file, un
         data = problems_file if run.recipe.reads == "problems" else folder / "labelled.jsonl"
         sources = {"model": warm_start, "reward_model": reward_models.get(name, ""), "data": data}
         sources["eval_data"] = unseen_file if run.recipe.reads == "problems" else folder / "unseen.jsonl"
+        if run.checker == "code":
+            sources |= {field: with_tests(sources[field], folder) for field in ("data", "eval_data")}
         sources["reward_data"] = run.reward_data and folder / "labelled.jsonl"
         paths = {field: str(source) for field, source in sources.items()}
         return dataclasses.replace(run, steps=steps, target_score=None, eval_every=0, **paths)
@@ -186,3 +196,18 @@ def test_a_recipe_takes_each_kind_of_step_with_a_real_model(name, make_run, prob
         norms = [row[f"{role}/grad_norm"] for row in metrics if f"{role}/grad_norm" in row]
         assert norms and np.isfinite(norms).all()
     assert sum(row["tokens/sampled"] for row in metrics) > 0
+
+
+@pytest.mark.slow
+def test_cure_trains_both_roles_of_a_real_model(tmp_path):
+    """The model is shown a program to write, and any word of its reply serves as a test's input."""
+    row = {"question": "Write a Python program that prints 1.", "tests": [{"input": "", "output": "1"}]}
+    (data := tmp_path / "task.jsonl").write_text(json.dumps(row))
+    bindings = {"Run.model": "HuggingFaceTB/SmolLM2-135M-Instruct", "Run.data": data, "Run.held_out": 0}
+    bindings |= {"Run.steps": 1, "Run.batch_size": 1, "Hardware.fsdp": 1, "Hardware.row_length": 256}
+    bindings |= {"Sampling.max_new_tokens": 24, "Sampling.stop": ("\n```\n",), "Prompt.max_tokens": 128}
+    bindings |= {"Prompt.template": "{question}", "PolicyGradient.group_size": 8, "Cure.tests": 8}
+    bindings |= {"Prompt.examples": (("Write a Python program that prints 7.", "```python\nprint(7)\n```"),)}
+    bindings |= {"Testing.request": "Say 1 or 2, and nothing else. {question}", "Testing.pattern": "(?P<input>)(?P<output>[0-9])"}
+    (metrics,) = train(load_config("cure_qwen2.5_1.5b", bindings), tmp_path / "run")
+    assert metrics["policy/grad_norm"] > 0 and metrics["tester/grad_norm"] > 0
