@@ -44,6 +44,8 @@ STUDIES = {
     "programs": {
         "cure": ("cure_tiny",),
         "cure_without": ("cure_tiny", "Cure.train_tester = False"),
+        "rstar": ("rstar_tiny",),
+        "rstar_without": ("rstar_tiny", "RStar.guided = False"),
     },
     "tools": {"tools": ("tools_tiny",), "tools_without": ("tools_tiny", "Run.tools = ()")},
     "tasks": {

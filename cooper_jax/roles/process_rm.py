@@ -8,7 +8,9 @@ import numpy as np
 
 from cooper_jax.errors import require
 from cooper_jax.excerpts import count_cuts
+from cooper_jax.nn.network import SCALAR_HEAD
 from cooper_jax.nn.steps import split_steps
+from cooper_jax.nn.weights import weights_of, with_weights
 from cooper_jax.records import Attempt, Problem
 from cooper_jax.roles.model import Model, probabilities, scalars
 from cooper_jax.text.thinking import is_thinking
@@ -34,6 +36,8 @@ class ProcessRM(Model):
 
     def _take_settings(self, saved: Mapping[str, Any], *, steps: Steps | None = None) -> None:
         self.steps = steps or Steps(**saved.get("steps", {}))
+        if self.learner:  # A copy, since an update uses up the weights that it is given.
+            self._first_head = weights_of(self.engine.copy(self.network, {SCALAR_HEAD: np.float32}))[SCALAR_HEAD]
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -64,6 +68,28 @@ class ProcessRM(Model):
             if is_thinking(attempt.completion):
                 row[min(len(ends), len(row) - 1) :] = 0.0
         return scores
+
+    def contest(self, pairs: Sequence[tuple[Attempt, Attempt]]) -> list[Example]:
+        """`pairs`, which together count as one example, however many they are."""
+        examples = self.pairs(pairs)
+        share = 1 / max(len(examples), 1)
+        halves = ([dataclasses.replace(half, weight=share) for half in each.members] for each in examples)
+        return [dataclasses.replace(better, rival=worse) for better, worse in halves]
+
+    def raw_scores(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        """The head at each last token, which is what `pairs` train. NaN where that is beyond `Steps.max_tokens`."""
+        encoded = list(map(self._encode, attempts))
+        whole = [row for row, (_, ends) in enumerate(encoded) if len(ends) == len(self.split(attempts[row]))]
+        scores = np.full(len(attempts), np.nan)
+        scores[whole] = [values[-1] for values in self.read(scalars, [encoded[row][0] for row in whole])]
+        return scores
+
+    def restart_from(self, writer: Model) -> None:
+        """Take the trained weights of a language model of the same base, the first head and a fresh optimiser."""
+        own, theirs = self.weights, {**writer.weights, SCALAR_HEAD: self._first_head}
+        taken = with_weights(self.network, {name: theirs[name] for name in self._trained})
+        self.network = self.engine.copy(taken, {name: own[name].dtype for name in self._trained})
+        self.restart_optimizer()
 
     def examples(self, attempts: Sequence[Attempt]) -> list[Example]:
         """For `step_loss`. An attempt with no step labels gives its own label to its last step."""

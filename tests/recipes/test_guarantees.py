@@ -46,6 +46,9 @@ RECIPES = {
     "spin": SAMPLES | {"Spin.round_steps": 3},
     # As a program, a comment passes a test that expects no output, and "so" fails it.
     "cure": GROUPS | {"Cure.tests": 4, "Testing.request": "{question}?", "Testing.pattern": "(?P<input>)(?P<output>)2"},
+    "rstar": SAMPLES  # "#### " is a step that runs, and "so " is one that crashes.
+    | {"Steps.separator": " ", "RStar.guided_from": 2, "Search.candidates": 4, "Search.rollouts": 2}
+    | {"RStar.search_steps": 1, "RStar.policy_steps": 1, "RStar.reward_steps": 1},
     "rlpr": GROUPS | {"Rlpr.marks": ("#### ", ""), "Rlpr.filter_after": 2},
     "meml": GROUPS | {"Meml.success": "rule", "Meml.experts": ("", "1"), "Meml.hard_batch": 2},
     "score": GROUPS | {"Score.success": "rule", "Score.first_stage_steps": 2},
@@ -208,6 +211,24 @@ def test_cure_trains_both_roles_of_a_real_model(tmp_path):
     bindings |= {"Sampling.max_new_tokens": 24, "Sampling.stop": ("\n```\n",), "Prompt.max_tokens": 128}
     bindings |= {"Prompt.template": "{question}", "PolicyGradient.group_size": 8, "Cure.tests": 8}
     bindings |= {"Prompt.examples": (("Write a Python program that prints 7.", "```python\nprint(7)\n```"),)}
-    bindings |= {"Testing.request": "Say 1 or 2, and nothing else. {question}", "Testing.pattern": "(?P<input>)(?P<output>[0-9])"}
+    bindings |= {
+        "Testing.request": "Say 1 or 2, and nothing else. {question}",
+        "Testing.pattern": "(?P<input>)(?P<output>[0-9])",
+    }
     (metrics,) = train(load_config("cure_qwen2.5_1.5b", bindings), tmp_path / "run")
     assert metrics["policy/grad_norm"] > 0 and metrics["tester/grad_norm"] > 0
+
+
+@pytest.mark.slow
+def test_rstar_takes_each_kind_of_step_with_a_real_model(tmp_path):
+    """A coin marks the answers, so that some are right and some wrong."""
+    (data := tmp_path / "task.jsonl").write_text(json.dumps({"question": "What is 3 * 4?", "answer": "12"}))
+    shown = [(f"What is {a} * 5?", f"print({a} * 5)\n# {5 * a}\nIt is {5 * a}.") for a in (2, 7)]
+    bindings = {"Run.model": "HuggingFaceTB/SmolLM2-135M-Instruct", "Run.data": data, "Run.held_out": 0}
+    bindings |= {"Run.steps": 3, "Run.batch_size": 1, "Hardware.fsdp": 1, "Hardware.row_length": 192}
+    bindings |= {"Prompt.template": "{question}", "Prompt.examples": shown, "Prompt.max_tokens": 160}
+    bindings |= {"Sampling.max_new_tokens": 32, "Steps.separator": "\n", "RStar.success": "random"}
+    bindings |= {"search/Search.candidates": 8, "search/Search.rollouts": 2, "search/Search.depth": 3}
+    bindings |= {"RStar.search_steps": 1, "RStar.policy_steps": 1, "RStar.reward_steps": 1}
+    _, policy, reward = train(load_config("rstar_qwen2.5_1.5b", bindings), tmp_path / "run")
+    assert policy["policy/grad_norm"] > 0 and reward["rm/grad_norm"] > 0
