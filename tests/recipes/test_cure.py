@@ -25,7 +25,7 @@ from cooper_jax.training.advantages import Advantage
 # The task is to double a number. The second program squares it, which is the same at 0 and at 2.
 PROGRAMS = "print(int(input())*2)", "print(int(input())**2)", "print(5)"
 TESTS = "3>6", "0>0", "3>9", "what?"
-ROW = {"question": "double", "tests": [{"input": "2", "output": "4"}, {"input": "5", "output": "10"}]}
+ROW = {"question": "double", "input_output": json.dumps({"inputs": ["2", "5"], "outputs": ["4", "10"]})}
 
 
 def replies(*texts):

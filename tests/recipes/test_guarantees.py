@@ -44,8 +44,8 @@ RECIPES = {
     "vstar": SAMPLES
     | {"VStar.success": "rule", "VStar.sampling_steps": 1, "VStar.policy_steps": 1, "VStar.samples": 4},
     "spin": SAMPLES | {"Spin.round_steps": 3},
-    # As a program, a comment passes a test that expects no output, and "so" fails it.
-    "cure": GROUPS | {"Cure.tests": 4, "Testing.request": "{question}?", "Testing.pattern": "(?P<input>)(?P<output>)2"},
+    "cure": GROUPS  # A comment is a program that prints nothing, as its test expects. Hotter replies may crash.
+    | {"Sampling.temperature": 2.0, "Cure.tests": 4, "Testing.pattern": "(?P<input>)(?P<output>)[23]"},
     "rstar": SAMPLES  # "#### " is a step that runs, and "so " is one that crashes.
     | {"Steps.separator": " ", "RStar.guided_from": 2, "Search.candidates": 4, "Search.rollouts": 2}
     | {"RStar.search_steps": 1, "RStar.policy_steps": 1, "RStar.reward_steps": 1},
@@ -203,8 +203,8 @@ def test_a_recipe_takes_each_kind_of_step_with_a_real_model(name, make_run, prob
 
 @pytest.mark.slow
 def test_cure_trains_both_roles_of_a_real_model(tmp_path):
-    """The model is shown a program to write, and any word of its reply serves as a test's input."""
-    row = {"question": "Write a Python program that prints 1.", "tests": [{"input": "", "output": "1"}]}
+    """An example shows the model what to write, and the last digit of a reply serves as a test's expected output."""
+    row = {"question": "Write a Python program that prints 1.", "tests": json.dumps([{"input": "", "output": "1"}])}
     (data := tmp_path / "task.jsonl").write_text(json.dumps(row))
     bindings = {"Run.model": "HuggingFaceTB/SmolLM2-135M-Instruct", "Run.data": data, "Run.held_out": 0}
     bindings |= {"Run.steps": 1, "Run.batch_size": 1, "Hardware.fsdp": 1, "Hardware.row_length": 256}
