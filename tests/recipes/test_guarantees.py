@@ -204,10 +204,11 @@ def test_a_recipe_takes_each_kind_of_step_with_a_real_model(name, make_run, prob
 @pytest.mark.slow
 def test_cure_trains_both_roles_of_a_real_model(tmp_path):
     """An example shows the model what to write, and the last digit of a reply serves as a test's expected output."""
-    row = {"question": "Write a Python program that prints 1.", "tests": json.dumps([{"input": "", "output": "1"}])}
-    (data := tmp_path / "task.jsonl").write_text(json.dumps(row))
+    tests = [{"input": "", "output": "1"}]
+    rows = [{"question": f"Write a Python program that prints {what}.", "tests": tests} for what in ("1", "1 or 2")]
+    (data := tmp_path / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     bindings = {"Run.model": "HuggingFaceTB/SmolLM2-135M-Instruct", "Run.data": data, "Run.held_out": 0}
-    bindings |= {"Run.steps": 1, "Run.batch_size": 1, "Hardware.fsdp": 1, "Hardware.row_length": 256}
+    bindings |= {"Run.steps": 1, "Run.batch_size": 2, "Hardware.fsdp": 1, "Hardware.row_length": 256}
     bindings |= {"Sampling.max_new_tokens": 24, "Sampling.stop": ("\n```\n",), "Prompt.max_tokens": 128}
     bindings |= {"Prompt.template": "{question}", "PolicyGradient.group_size": 8, "Cure.tests": 8}
     bindings |= {"Prompt.examples": (("Write a Python program that prints 7.", "```python\nprint(7)\n```"),)}
