@@ -63,6 +63,12 @@ STUDIES = {
         "vision": ("vision_tiny",),
         "vision_shuffled": ("vision_tiny", 'Run.data = "generated:shuffled-shapes"'),
     },
+    "programs": {
+        "cure": ("cure_tiny",),
+        "cure_without": ("cure_tiny", "Cure.train_tester = False"),
+        "rstar": ("rstar_tiny",),
+        "rstar_without": ("rstar_tiny", "RStar.guided = False"),
+    },
     "tools": {"tools": ("tools_tiny",), "tools_without": ("tools_tiny", "Run.tools = ()")},
     "tasks": {
         f"{name}{ending}": (f"{name}_tiny", *control)

@@ -51,6 +51,7 @@ class VStarRecipe:
     def __init__(self, config: VStar, setup: Setup) -> None:
         self.config, self.setup, run = config, setup, setup.run
         require(config.best_of <= run.evaluation.samples, "VStar.best_of must not exceed Evaluation.samples.")
+        require(not any(each.images for each in setup.records), "@VStar keeps its samples as text, so takes no images.")
         self.success, self.problems = Success(config.success, setup), {each.question: each for each in setup.records}
         self.policy = Policy.load(run.model, setup.placement, optimizer=config.policy, prompt=run.prompt)
         self.verifier = LikelihoodRM.load(run.model, setup.placement, optimizer=config.reward_model, prompt=run.prompt)

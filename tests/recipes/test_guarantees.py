@@ -44,6 +44,11 @@ RECIPES = {
     "vstar": SAMPLES
     | {"VStar.success": "rule", "VStar.sampling_steps": 1, "VStar.policy_steps": 1, "VStar.samples": 4},
     "spin": SAMPLES | {"Spin.round_steps": 3},
+    "cure": GROUPS  # A comment is a program that prints nothing, as its test expects. Hotter replies may crash.
+    | {"Sampling.temperature": 2.0, "Cure.tests": 4, "Testing.pattern": "(?P<input>)(?P<output>)[23]"},
+    "rstar": SAMPLES  # "#### " is a step that runs, and "so " is one that crashes.
+    | {"Steps.separator": " ", "RStar.guided_from": 2, "Search.candidates": 4, "Search.rollouts": 2}
+    | {"RStar.search_steps": 1, "RStar.policy_steps": 1, "RStar.reward_steps": 1},
     "rlpr": GROUPS | {"Rlpr.marks": ("#### ", ""), "Rlpr.filter_after": 2},
     "meml": GROUPS | {"Meml.success": "rule", "Meml.experts": ("", "1"), "Meml.hard_batch": 2},
     "score": GROUPS | {"Score.success": "rule", "Score.first_stage_steps": 2},
@@ -52,6 +57,12 @@ RECIPES = {
     "dialogue": {},
 }
 OWN_TASKS = ("guided", "world", "dialogue")  # Their rewards read columns, so they keep their data and warm starts.
+
+
+def with_tests(file, folder):
+    rows = [json.loads(line) | {"tests": [{"input": "", "output": ""}]} for line in file.read_text().splitlines()]
+    (copy := folder / f"tested-{file.name}").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return copy
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +87,8 @@ def make_run(tmp_path_factory, warm_start, tiny_reward_folder, problems_file, un
         data = problems_file if run.recipe.reads == "problems" else folder / "labelled.jsonl"
         sources = {"model": warm_start, "reward_model": reward_models.get(name, ""), "data": data}
         sources["eval_data"] = unseen_file if run.recipe.reads == "problems" else folder / "unseen.jsonl"
+        if run.checker == "code":
+            sources |= {field: with_tests(sources[field], folder) for field in ("data", "eval_data")}
         sources["reward_data"] = run.reward_data and folder / "labelled.jsonl"
         paths = {field: str(source) for field, source in sources.items()}
         return dataclasses.replace(run, steps=steps, target_score=None, eval_every=0, **paths)
@@ -222,3 +235,37 @@ def test_an_agent_takes_a_step_with_a_real_model(name, tmp_path):
     metrics = train(load_config(f"{name}_qwen2.5_1.5b", small | bindings), tmp_path / "run")
     assert all(np.isfinite(line["policy/grad_norm"]) and line["tokens/sampled"] for line in metrics)
     assert metrics[0]["policy/grad_norm"] > 0.01 and not metrics[0].get("episodes/failed")
+
+
+@pytest.mark.slow
+def test_cure_trains_both_roles_of_a_real_model(tmp_path):
+    """An example shows the model what to write, and the last digit of a reply serves as a test's expected output."""
+    tests = [{"input": "", "output": "1"}]
+    rows = [{"question": f"Write a Python program that prints {what}.", "tests": tests} for what in ("1", "1 or 2")]
+    (data := tmp_path / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    bindings = {"Run.model": "HuggingFaceTB/SmolLM2-135M-Instruct", "Run.data": data, "Run.held_out": 0}
+    bindings |= {"Run.steps": 1, "Run.batch_size": 2, "Hardware.fsdp": 1, "Hardware.row_length": 256}
+    bindings |= {"Sampling.max_new_tokens": 24, "Sampling.stop": ("\n```\n",), "Prompt.max_tokens": 128}
+    bindings |= {"Prompt.template": "{question}", "PolicyGradient.group_size": 8, "Cure.tests": 8}
+    bindings |= {"Prompt.examples": (("Write a Python program that prints 7.", "```python\nprint(7)\n```"),)}
+    bindings |= {
+        "Testing.request": "Say 1 or 2, and nothing else. {question}",
+        "Testing.pattern": "(?P<input>)(?P<output>[0-9])",
+    }
+    (metrics,) = train(load_config("cure_qwen2.5_1.5b", bindings), tmp_path / "run")
+    assert metrics["policy/grad_norm"] > 0 and metrics["tester/grad_norm"] > 0
+
+
+@pytest.mark.slow
+def test_rstar_takes_each_kind_of_step_with_a_real_model(tmp_path):
+    """A coin marks the answers, so that some are right and some wrong."""
+    (data := tmp_path / "task.jsonl").write_text(json.dumps({"question": "What is 3 * 4?", "answer": "12"}))
+    shown = [(f"What is {a} * 5?", f"print({a} * 5)\n# {5 * a}\nIt is {5 * a}.") for a in (2, 7)]
+    bindings = {"Run.model": "HuggingFaceTB/SmolLM2-135M-Instruct", "Run.data": data, "Run.held_out": 0}
+    bindings |= {"Run.steps": 3, "Run.batch_size": 1, "Hardware.fsdp": 1, "Hardware.row_length": 192}
+    bindings |= {"Prompt.template": "{question}", "Prompt.examples": shown, "Prompt.max_tokens": 160}
+    bindings |= {"Sampling.max_new_tokens": 32, "Steps.separator": "\n", "RStar.success": "random"}
+    bindings |= {"search/Search.candidates": 8, "search/Search.rollouts": 2, "search/Search.depth": 3}
+    bindings |= {"RStar.search_steps": 1, "RStar.policy_steps": 1, "RStar.reward_steps": 1}
+    _, policy, reward = train(load_config("rstar_qwen2.5_1.5b", bindings), tmp_path / "run")
+    assert policy["policy/grad_norm"] > 0 and reward["rm/grad_norm"] > 0
