@@ -128,3 +128,11 @@ def test_code_and_tables_keep_their_tabs(save_rows, code):
 def test_a_formula_gets_its_backslashes_back(save_rows):
     typed = "Find $2\times 3 \times \frac{1}{2} \text{ m}$, $\tfrac12$ and sin\theta at $\theta = 0$."
     assert read_problems(save_rows({"question": typed, "answer": 1}))[0].question == json.dumps(typed)[1:-1]
+
+
+@pytest.mark.parametrize("reference", ["", "-"])
+def test_the_tests_of_a_files_only_row_are_not_its_rows(reference, tmp_path):
+    row = {"question": "Double it.", "tests": [{"input": "2", "output": "4"}]}
+    (file := tmp_path / "one.jsonl").write_text(json.dumps(row))
+    (problem,) = read_problems(str(file), Columns(reference_answer=reference), needs_reference=lambda _: False)
+    assert problem.question == "Double it."

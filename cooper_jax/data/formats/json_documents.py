@@ -50,10 +50,12 @@ def rows_inside(document: Row, columns: Columns) -> list[Any] | None:
         if any(len(cells) != len(names) for cells in table):
             raise RowError('a row of "data" is not as long as "columns". Mend or remove it.')
         return [dict(zip(map(str, names), cells, strict=True)) for cells in table]
+    is_asked = any(isinstance(value_at(document, path), str) for path in find("question", paths_of(document), columns))
     lists = {
         name: value
         for name, value in document.items()
         if _is_objects(value) and not _is_turns(value) and name not in _LISTS_IN_A_ROW
+        if not (is_asked and "test" in name.lower() and "input" in value[0])  # A program's tests.
     }
     tables = {name: value for name, value in lists.items() if names_a_problem(value[0], columns)}
     if len(tables) > 1:
