@@ -41,8 +41,9 @@ _FEEL = """\
 On a scale from 0 to 100, your spirits were at {emotion} before the companion's last turn. Say briefly how well that \
 turn met your need. Then, on a last line of its own, give the change in them as a whole number from -10 to +10."""
 _ANSWER = "{mood} Write only what you say next, in a sentence or two."
-_CHANGE = re.compile(r"[^\d>]*?([+-]?\d{1,3})\D*")
-_GOODBYE = re.compile(r"\bgood[- ]?bye\b", re.I)
+_SIGNED = re.compile(r"[^\d>]*?(?<![\w+-])([+-]\d{1,3})\D*")
+_BARE = re.compile(r"[\s*]*(?:change[\s*:]*)?(\d|10)[\s*.]*", re.I)  # With other words, it may be a level or a fall.
+_GOODBYE = re.compile(r"(?:^|[.,;!?]|\b(?:and|so))\W*good[- ]?bye\b|\bgood[- ]?bye\W*$", re.I)  # Said, not told of.
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,9 @@ def mood(emotion: int) -> str:
 
 
 def read_change(reply: str) -> int | None:
-    """The only number on the reply's last line, unless that line is a quotation."""
-    found = _CHANGE.fullmatch(reply.strip().rpartition("\n")[2].replace("−", "-"))
+    """The only number on the reply's last line, if it has a sign or stands alone, and the line is no quotation."""
+    line = re.sub("[\u2010-\u2015\u2212]", "-", reply.strip().rpartition("\n")[2])
+    found = _SIGNED.fullmatch(line) or _BARE.fullmatch(line)
     return int(found[1]) if found else None
 
 

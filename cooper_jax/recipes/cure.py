@@ -80,7 +80,7 @@ class CureRecipe:
         kind, _, seconds = setup.run.checker.partition(":")
         require(kind == "code", '@Cure runs programs on each row\'s tests. Bind Run.checker = "code".')
         check_sandbox()
-        for problem in setup.records:
+        for problem in (*setup.records, *setup.held_out):
             given_cases(problem)
         self.config, self.setup, self.limits = config, setup, limits_in(seconds)
         self.actor = Actor(config.policy, setup)

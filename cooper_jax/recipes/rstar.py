@@ -56,6 +56,9 @@ class RStar:
                 "RStar's preference model starts from the policy, so both need the same Lora and train_embeddings.",
             )
 
+    def scorers_of(self, source: str) -> list[str]:
+        return [self.success]
+
     def start(self, setup: Setup) -> "RStarRecipe":
         return RStarRecipe(self, setup)
 
@@ -92,12 +95,12 @@ class RStarRecipe:
                 self.searcher.search(problems, config.search, config.sampling, seed, guide, self.success)
             )
         if phase.name == "policy":
-            if phase.step == 0:
+            if phase.step == 0 and state["solutions"]:  # A search that found nothing must not undo earlier rounds.
                 self.policy.reset(self.base)
             return prefixed(
                 "policy", self.policy.update(token_loss, [self.lesson(*x) for x in drawn(state["solutions"])])
             )
-        if phase.step == 0:
+        if phase.step == 0 and state["contests"]:
             self.model.restart_from(self.policy)
         pairs = [pair for row in drawn(state["contests"]) for pair in self.contest(*row)]
         return prefixed("rm", self.model.update(RewardLoss(pairwise=1.0), pairs) | {"pairs": len(pairs)})

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from cooper_jax.envs.built_in import sandbox
 from cooper_jax.parallel import hosts
 from cooper_jax.roles.engine import current_engine
-from cooper_jax.sandbox import Limits, SandboxError
+from cooper_jax.sandbox import Ending, Limits, SandboxError
 
 T = TypeVar("T")
 REMEMBERED_JOBS = 2**15
@@ -47,10 +47,23 @@ def printed(jobs: Sequence[Job], keep: Callable[[str], T]) -> list[T | None]:
     return [outputs[job] for job in jobs]
 
 
-@functools.lru_cache(REMEMBERED_JOBS)
+class _TimedOut(Exception):
+    """Raised past the cache, since on a machine that is less busy the job may finish."""
+
+
 def _run(job: Job, keep: Callable[[str], Any]) -> Any:
+    try:
+        return _remembered(job, keep)
+    except _TimedOut:
+        return None
+
+
+@functools.lru_cache(REMEMBERED_JOBS)
+def _remembered(job: Job, keep: Callable[[str], Any]) -> Any:
     try:
         result = sandbox().run(*job).result()
     except SandboxError:  # The worker that failed is gone, and another takes its place.
         result = sandbox().run(*job).result()
+    if result.ending is Ending.OUT_OF_TIME:
+        raise _TimedOut
     return keep(result.stdout) if result.ok else None

@@ -26,7 +26,7 @@ class State(NamedTuple):
 class Accuracy(NamedTuple):
     items: float = 0.0
     score: float = 0.0
-    changes: float = 0.0  # Among the items that truly changed. 0 if none did.
+    changes: float = 0.0  # Among the items that truly changed, or were said to be removed. 0 if there are none.
 
     @property
     def binary_reward(self) -> float:
@@ -41,15 +41,15 @@ def accuracy(before: State, predicted: State, after: State) -> Accuracy:
     """An item of any of the three counts, so that creating or removing an object does too, rightly or not."""
     old, guessed, true = before.items, predicted.items, after.items
     right = {key: guessed.get(key) == true.get(key) for key in old | guessed | true}
-    changes = [is_right for key, is_right in right.items() if old.get(key) != true.get(key)]
+    removed = before.objects.keys() - predicted.objects.keys()  # Or removing everything would find every removal.
+    changes = [is_right for key, is_right in right.items() if old.get(key) != true.get(key) or key[0] in removed]
     fields = [predicted.score.get(name) == value for name, value in after.score.items()]
     return Accuracy(_share(list(right.values()), 1.0), _share(fields, 1.0), _share(changes, 0.0))
 
 
 def applied(state: State, reply: str) -> State | None:
     """A modified object takes the place of the one with its id, or is new. None if the reply cannot be read."""
-    change = last_object(reply)
-    if not change or not change.keys() & {"modified", "removed", "score"}:
+    if not (change := last_object(reply, ("modified", "removed", "score"))):
         return None
     try:
         modified = _state({"objects": _part(change, "modified", list), "score": change.get("score")})
@@ -79,7 +79,7 @@ class WorldScorer:
         scores, figures = [], dict[str, list[float]]()
         for attempt in attempts:
             before, after = states_in(attempt.row or {})
-            predicted = applied(before, reply_of(attempt.completion))
+            predicted = None if attempt.truncated else applied(before, reply_of(attempt.completion))
             found = Accuracy() if predicted is None else accuracy(before, predicted, after)
             scores.append(found.binary_reward if self.is_binary else found.task_reward)
             # Apart, since "nothing changes" is right for a whole class of rows.

@@ -45,6 +45,12 @@ def _output(text: str) -> _Output:
     return _Output(len(text), text[-SHOWN_CHARACTERS:])
 
 
+def _looks_printed(step: str) -> bool:
+    """A step of comments alone would pass for the output of the one before it."""
+    lines = [line.strip() for line in step.splitlines() if line.strip()]
+    return all(line.startswith("#") for line in lines)
+
+
 class Tree:
     """A problem's nodes, with the tokens of each."""
 
@@ -112,7 +118,7 @@ class Searcher:
                     child.kind, sample = "invalid", sample._replace(finish=Finish.LENGTH)
                 elif not text.endswith(self.separator):
                     child.kind = "answer"
-                elif len(child.path) >= config.depth:
+                elif len(child.path) >= config.depth or _looks_printed(text.removesuffix(self.separator)):
                     child.kind = "invalid"
                 tree.samples[child] = sample
                 leaf.children.append(child)

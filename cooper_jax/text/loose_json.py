@@ -2,25 +2,30 @@
 
 import json
 import re
+from collections.abc import Collection
 from typing import Any
 
 _TOKEN = re.compile(r"""//[^\n]*|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\w.+-]+|\S""", re.DOTALL)
 _PYTHON = {"True": "true", "False": "false", "None": "null"}
 _CLOSING = {"{": "}", "[": "]"}
+_MOST_FALSE_STARTS = 20  # Each may be read to the end of the text.
 
 
-def last_object(text: str) -> dict[str, Any] | None:
-    """The last outermost one that can be read, whatever text or fence is around it.
+def last_object(text: str, keys: Collection[str] = ()) -> dict[str, Any] | None:
+    """The last outermost one that can be read, whatever text or fence is around it. It must have one of any `keys`.
 
     It may have comments, Python's quotes and constants, bare keys, trailing commas, and brackets left open at the end.
     """
-    found, position = None, 0
+    found, position, false_starts = None, 0, 0
     while (start := text.find("{", position)) >= 0:
         mended, position = _mended(text, start)
         try:
-            found = json.loads(mended, strict=False)
+            read = json.loads(mended, strict=False)
         except (ValueError, RecursionError):
+            false_starts += 1  # A brace in prose may have swallowed the object that follows it.
+            position = start + 1 if false_starts <= _MOST_FALSE_STARTS else position
             continue
+        found = read if not keys or read.keys() & set(keys) else found
     return found
 
 

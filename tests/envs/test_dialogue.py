@@ -9,7 +9,7 @@ from scripted import sessions_that_say
 
 from cooper_jax import launch
 from cooper_jax.config import load_config
-from cooper_jax.envs.dialogue import Dialogue, mood, read_change
+from cooper_jax.envs.dialogue import _GOODBYE, Dialogue, mood, read_change
 from cooper_jax.envs.player import Player
 from cooper_jax.envs.protocol import Episodes
 from cooper_jax.errors import InputError
@@ -101,6 +101,16 @@ def test_a_change_is_one_number_on_the_last_line():
         "",
     )
     assert list(map(read_change, replies)) == [7, -4, -2, None, None, None, None, None]
+
+
+def test_a_level_or_a_fall_is_never_read_as_a_rise():
+    unread = "My spirits are now at 35.", "35", "Spirits fall by 5", "Change: - 5", "3. It ignored my need and"
+    assert list(map(read_change, (*unread, "Change: \u20135", "Change: 4", "0"))) == [None] * 5 + [-5, 4, 0]
+
+
+def test_a_goodbye_that_is_only_told_of_ends_nothing():
+    said = "Goodbye, and thanks.", "Thanks and goodbye for now", "I never said goodbye to Mum."
+    assert [bool(_GOODBYE.search(text)) for text in said] == [True, True, False]
 
 
 def run_of(model, folder, row=ROW, **more):

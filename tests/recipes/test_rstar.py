@@ -98,6 +98,11 @@ def test_steps_run_with_their_ancestors_and_only_answers_are_backed_up():
     assert bytes(rollout.tokens[~rollout.mask].tolist()) == b"# a\n# 2\n"
 
 
+def test_a_step_cannot_pose_as_what_the_one_before_printed():
+    (step,) = search({"1+1": ["x=3\n"], "x=3": ["# 2\n"], "# 2": ["#### 2"]}).root.children
+    assert [(child.kind, child.children) for child in step.children] == [("invalid", [])]
+
+
 def test_one_rollout_follows_the_likeliest_step():
     assert [node.text for node in search(rollouts=1).root.answers()] == [WRONG]
 

@@ -79,7 +79,7 @@ def test_a_run_of_format_1_joins_later_seeds(make_run, make_seed):
     old = {"format_version": 1, "settings": settings, "fingerprints": {"data": "a", "held-out data": "b"}}
     first = make_run("a-0", [{"step": 10, "eval/score": 0.25}], description=old)
     added = {"gate/Gate.max_false_accepts": 0.3, "Run.environment": "", "Run.tools": []}
-    added |= {"Episodes.max_turns": 8, "Episodes.max_tokens": 0, "Episodes.call_marks": []}
+    added |= {"Episodes.max_turns": 8, "Episodes.max_tokens": 0, "Episodes.call_marks": [], "Prompt.split_images": None}
     (row,) = compare(arms_of(first, make_seed("a-1", 1, 0.75, added, scorers={}))).arms
     assert (row.arm, row.step, row.seeds, row.mean) == ("a", 10, 2, 0.5)
 

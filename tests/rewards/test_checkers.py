@@ -86,7 +86,7 @@ def test_every_row_that_it_teaches_has_the_true_label(function):
 
 def test_a_problem_with_no_confirmed_rollout_teaches_nothing():
     rows = [PROBLEMS[0].attempt("raep"), PROBLEMS[0].attempt("pear"), PROBLEMS[1].attempt("plum")]
-    lessons = REFERRALS["text"].lessons(rows, checker_of(by_reference).check(rows))
+    lessons = REFERRALS["text"].trainable(rows, checker_of(by_reference).check(rows))
     assert [each.verdict for each in lessons] == ["correct", "incorrect", "undecided"]
 
 

@@ -46,6 +46,8 @@ def rewards(after, reply):
         (state(BOX, LAMP, ASH), {"modified": []}, 0.07, 0),
         (state(BOX, LAMP), {"modified": [ASH]}, 0.07, 0),
         (state(BOX), {"removed": ["2"]}, 1.3, 1),
+        (state(BOX), {"removed": [1, 2]}, 0.555, 0),
+        (state(BOX, LAMP), 'The set {a, b is open, and {it\'s on}. So {"modified": []} or {}', 0.3, 1),
         (state(BOX), {"removed": []}, 0.055, 0),
         (state(BOX, LAMP), {"modified": [thing(1, ["key"], open=False)]}, 0.0775, 0),
     ],
@@ -85,6 +87,12 @@ def test_json_is_mended(text):
 def test_sound_json_is_read_as_it_stands_and_no_text_raises(value, noise):
     assert last_object(f"So {json.dumps(value)}.") == value
     assert isinstance(last_object(noise), dict | None)
+
+
+def test_a_reply_that_was_cut_off_is_not_mended():
+    row = {"state": state(BOX), "next_state": state(BOX)}
+    attempts = [Attempt("?", "", '{"modified": [', truncated=cut, row=row) for cut in (False, True)]
+    assert WorldScorer("binary").score(attempts).tolist() == [1, 0]
 
 
 def test_changed_and_unchanged_rows_are_reported_apart():

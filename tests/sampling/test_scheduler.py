@@ -20,7 +20,7 @@ def visit(scheduler, pools, random):
     scheduler.prepare()
     page = scheduler.sizes.page
     for shard, pool in zip(scheduler.shards, pools, strict=True):
-        for tokens, table in shard.fills:
+        for tokens, table, _ in shard.fills:
             pool[table[-1]] = np.pad(tokens, (0, page - len(tokens)), constant_values=ZERO)
         assert not {source for source, _ in shard.copies} & {target for _, target in shard.copies}
         for source, target in shard.copies:

@@ -22,7 +22,7 @@ def test_each_token_sees_exactly_its_own_history(prefixes, completions, row_leng
     assert sum(batch.mask.sum() for batch in packed.batches) == sum(map(len, completions))
     for example, (number, row, span) in zip(examples, packed.places, strict=True):
         batch, whole = packed.batches[number], np.concatenate([example.prefix, example.tokens])
-        tokens, positions, ends = (array[row, : span.stop] for array in batch.layout)
+        tokens, positions, ends = (array[row, : span.stop] for array in batch.layout[:3])
         seen = ends >= span.stop
         assert tokens[seen].tolist() == whole.tolist() and positions[seen].tolist() == list(range(len(whole)))
         assert batch.previous[row, span].tolist() == np.flatnonzero(seen)[len(example.prefix) - 1 : -1].tolist()
