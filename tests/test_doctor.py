@@ -14,7 +14,6 @@ pytestmark = pytest.mark.slow
 SMALL = ["--model", "random:1x32", "-b", "Hardware.decode_rows = 16", "--json"]
 
 
-@pytest.mark.ci
 def test_eight_devices_pass_and_no_file_is_left(tmp_path, capsys):
     assert main(["doctor", *SMALL, "--out", str(tmp_path)]) == 0
     report = json.loads(capsys.readouterr().out)

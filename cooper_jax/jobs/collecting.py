@@ -74,8 +74,7 @@ def collect(
         **asdict(config),
     }
     settings["stop"] = config.stop or None  # Older progress files have no stop strings or prompt, which reads as None.
-    if config.prompt and config.prompt.split_images is None:
-        del settings["prompt"]["split_images"]
+    settings["prompt"] = config.prompt and config.prompt.chosen
     rows_per_model = len(problems) * config.samples
     total = rows_per_model * len(models)
 

@@ -7,7 +7,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +45,11 @@ class Prompt:
     def __post_init__(self) -> None:
         require("{question}" in self.template, "Prompt.template must contain {question}.")
         require(self.max_tokens > 0, "Prompt.max_tokens must be positive.")
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """Its fields, but for any that it leaves to the model."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     def messages(self, question: str) -> list[Message]:
         turns: list[Message] = [{"role": "system", "content": self.system}] if self.system else []

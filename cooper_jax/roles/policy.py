@@ -59,7 +59,7 @@ class Policy(Model):
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        return {"prompt": dataclasses.asdict(self.prompt)}
+        return {"prompt": self.prompt.chosen}
 
     def sample(
         self, problems: Sequence[Problem], samples: int, sampling: Sampling, seed: int, first_index: int = 0

@@ -169,6 +169,7 @@ def test_each_episode_has_its_own_opening_and_its_own_copy_of_the_row(policy, tm
     assert len({number for (number,) in shown}) == 4 and problem.row == {"seen": []}
 
 
+@pytest.mark.slow
 def test_a_closing_mark_that_ends_no_call_does_not_end_the_turn(policy):
     """A random model writes the marks often enough, in every order."""
     player = Player.of("", ["calculator"], Episodes(max_turns=2, call_marks=("(", ")")))

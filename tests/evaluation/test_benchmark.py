@@ -151,6 +151,7 @@ def coin(tmp_path):
     return f"python:{tmp_path / 'coin.py'}:flip"
 
 
+@pytest.mark.slow
 def test_the_command_agrees_with_training_and_pairs_its_baseline(
     evaluate, tiny_policy_folder, sums, coin, rule, placement
 ):

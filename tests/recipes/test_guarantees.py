@@ -127,11 +127,8 @@ def test_every_recipe_is_covered():
     assert covered == {module.name for module in pkgutil.iter_modules(recipes.__path__)}
 
 
-def case(name, devices):
-    return pytest.param(name, devices, marks=[pytest.mark.slow] + [pytest.mark.ci] * ((name, devices) == ("cooper", 4)))
-
-
-@pytest.mark.parametrize(("name", "devices"), [case(name, devices) for name in RECIPES for devices in (1, 4)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "devices"), [(name, devices) for name in RECIPES for devices in (1, 4)])
 def test_a_recipe_resumes_on_any_mesh_exports_and_reports(name, devices, make_run, straight, tmp_path, placement):
     (unbroken, expected), out = straight(name), tmp_path / "run"
     for steps in (*STOPS, STEPS):

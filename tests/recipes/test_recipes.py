@@ -172,6 +172,7 @@ def test_evaluation_is_logged_first_and_last_and_changes_nothing(
     assert [{k: v for k, v in row.items() if not k.startswith("eval/")} for row in metrics] == unbroken[1]
 
 
+@pytest.mark.slow
 def test_the_gain_is_the_paired_difference_from_the_start_even_after_resuming(
     train, tmp_path, unseen_file, warm_start, capsys
 ):

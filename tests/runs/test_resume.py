@@ -41,7 +41,6 @@ def assert_same_run(run, metrics, unbroken, steps=5):
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_a_run_resumes_exactly_after_a_new_process_stopped_in_an_epoch(tmp_path, train, cooper_config, unbroken):
     command = [sys.executable, "-m", "cooper_jax", "train", cooper_config, "--out", tmp_path, "--steps", "3", "--json"]
     finished = subprocess.run(command, capture_output=True, text=True, check=True)

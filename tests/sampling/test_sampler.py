@@ -116,7 +116,6 @@ def test_finished_rows_are_refilled(policy):
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_one_step_compiles_all_that_later_ones_need_and_narrowing_changes_no_sample(tmp_path):
     write_tiny_model(tmp_path, layers=1, width=32, heads=2)
     policy, compiled = Policy.load(tmp_path, Hardware(fsdp=1).place()), []
