@@ -46,9 +46,7 @@ RECIPES = {
     "spin": SAMPLES | {"Spin.round_steps": 3},
     "cure": GROUPS  # A comment is a program that prints nothing, as its test expects. Hotter replies may crash.
     | {"Sampling.temperature": 2.0, "Cure.tests": 4, "Testing.pattern": "(?P<input>)(?P<output>)[23]"},
-    "rstar": SAMPLES  # "#### " is a step that runs, and "so " is one that crashes.
-    | {"Steps.separator": " ", "RStar.guided_from": 2, "Search.candidates": 4, "Search.rollouts": 2}
-    | {"RStar.search_steps": 1, "RStar.policy_steps": 1, "RStar.reward_steps": 1},
+    "rstar": {"RStar.guided_from": 2} | {"RStar.search_steps": 1, "RStar.policy_steps": 1, "RStar.reward_steps": 1},
     "rlpr": GROUPS | {"Rlpr.marks": ("#### ", ""), "Rlpr.filter_after": 2},
     "meml": GROUPS | {"Meml.success": "rule", "Meml.experts": ("", "1"), "Meml.hard_batch": 2},
     "score": GROUPS | {"Score.success": "rule", "Score.first_stage_steps": 2},
@@ -56,7 +54,8 @@ RECIPES = {
     "world": {},
     "dialogue": {},
 }
-OWN_TASKS = ("guided", "world", "dialogue")  # Their rewards read columns, so they keep their data and warm starts.
+# Their rewards read columns, or their steps must run, so they keep their data and warm starts.
+OWN_TASKS = ("guided", "world", "dialogue", "rstar")
 
 
 def with_tests(file, folder):
