@@ -166,9 +166,10 @@ def test_long_rope_is_not_taken_past_its_switch(tmp_path, tiny_policy_folder, pl
 @pytest.mark.parametrize("family", oracle.MORE_CONFIGS)
 def test_the_keys_for_transformers_4_mean_the_same_alone(family):
     config = oracle.MORE_CONFIGS[family]().to_dict()
-    older = {name: value for name, value in config.items() if name != "rope_parameters"}
+    older = {name: value for name, value in config.items() if name not in ("rope_parameters", "num_local_experts")}
     assert architecture_of(older | family_of(config).for_transformers_4(config)) == architecture_of(config)
-    assert architecture_of(older) != architecture_of(config) or family in ("mistral", "olmo2", "qwen3_moe", "smollm3")
+    if family in ("gemma3", "phi3", "qwen2_yarn"):  # The others' rotations are the default.
+        assert architecture_of(older) != architecture_of(config)
 
 
 @pytest.mark.slow
