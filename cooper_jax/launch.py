@@ -16,7 +16,7 @@ from cooper_jax.cache import cache_folder
 from cooper_jax.config import load_config
 from cooper_jax.data import fingerprint, read_attempts
 from cooper_jax.nn.tiny import SEES, parse_sizes, write_tiny_model
-from cooper_jax.planning.room import check_room
+from cooper_jax.planning.room import check_models_fit
 from cooper_jax.roles import load_tokenizer
 from cooper_jax.runs import identity, starting
 from cooper_jax.runs.progress import has_checkpoint
@@ -47,7 +47,7 @@ def train(run: Run, out: str | os.PathLike[str]) -> list[dict[str, Any]]:
         for source in (run.model, run.reward_model):
             if source and not source.startswith(("trained:", "random:")):
                 load_tokenizer(source)
-    return starting.train(run, out, resolve, check_room)
+    return starting.train(run, out, resolve, check_models_fit)
 
 
 def _records(run: Run, files: Files) -> list[Any]:

@@ -29,7 +29,7 @@ def load_assistant(source: str, placement: Any = None, limits: EndpointLimits | 
 
     if placement is None and not has_joined():
         return opened(limits)
-    from cooper_jax.assistants.divided import DividedAssistant
+    from cooper_jax.assistants.divided_assistant import DividedAssistant
     from cooper_jax.roles.engine import current_engine
 
     engine = current_engine()

@@ -35,7 +35,7 @@ class _OfRealModels(Rehearsal):
         return Outline(str(origin.folder), roles[0], origin.tokenizer) if origin else super().open(source, roles)
 
 
-def check_room(setup: Setup) -> None:
+def check_models_fit(setup: Setup) -> None:
     run, placement = setup.run, setup.placement
     memory = placement.memory or cpu.machine_memory() // len(placement.mesh.local_devices)
 

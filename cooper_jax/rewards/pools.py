@@ -8,6 +8,6 @@ def rule_pool() -> rules.RulePool:
     """Left to itself, each host might miss another deadline, and then ask its devices for other work."""
     if not has_joined():
         return rules.RulePool()
-    from cooper_jax.rewards.divided import DividedRule
+    from cooper_jax.rewards.divided_rule import DividedRule
 
     return DividedRule()

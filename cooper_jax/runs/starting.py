@@ -14,7 +14,7 @@ from cooper_jax.data import without_questions
 from cooper_jax.errors import Interrupted, require
 from cooper_jax.parallel import Placement, hosts
 from cooper_jax.rewards.checkers import Checker, FunctionChecker
-from cooper_jax.rewards.divided import DividedRule
+from cooper_jax.rewards.divided_rule import DividedRule
 from cooper_jax.rewards.short_answers import ShortAnswerChecker
 from cooper_jax.rewards.specs import is_row_scorer, row_checker
 from cooper_jax.roles.origin import ANY_ROLE
@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 
 
 def train(
-    run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str], check_room: Callable[[Setup], None]
+    run: Run, out: str | os.PathLike[str], resolve: Callable[[str], str], check_models_fit: Callable[[Setup], None]
 ) -> list[dict[str, Any]]:
     """Run a recipe in `out`, or resume it there. `resolve` turns the names of its models into loadable ones."""
     folder = RunFolder(out)
@@ -85,7 +85,7 @@ def train(
         checker = stack.enter_context(_checker_of(run, placement))
         check_references(data.records, checker, rule_pays=not resuming and ingredients.rule_pays(run))
         setup, course = set_up(run, placement, checker, data)
-        check_room(setup)
+        check_models_fit(setup)
         if choices and not resuming:
             hosts.on_first(lambda: folder.write(automatic.CHOICES, json.dumps(choices)))
         if stage := reward_model_stage(run):

@@ -14,7 +14,7 @@ from cooper_jax.nn.attention import visible
 from cooper_jax.parallel import hosts
 from cooper_jax.recipes.cooper import CooperRecipe
 from cooper_jax.records import Attempt
-from cooper_jax.rewards.divided import DividedRule
+from cooper_jax.rewards.divided_rule import DividedRule
 from cooper_jax.rewards.last_number import reward
 from cooper_jax.roles import Policy, meter
 from cooper_jax.roles.meter import forward_flops

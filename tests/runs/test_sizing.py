@@ -50,7 +50,7 @@ def test_a_run_keeps_its_choices_on_another_machine(config, warm_start, problems
     before = (tmp_path / "run/config.gin").read_text()
     assert "Sampling.max_new_tokens = 12" in before and "Prompt.template = '{question}'" in before
     monkeypatch.setattr(cpu, "machine_memory", lambda: 10**5)
-    monkeypatch.setattr("cooper_jax.launch.check_room", lambda setup: None)
+    monkeypatch.setattr("cooper_jax.launch.check_models_fit", lambda setup: None)
     assert len(train(load_config(config, given | {"Run.steps": 2}), tmp_path / "run")) == 2
     assert (tmp_path / "run/config.gin").read_text() == before.replace("Run.steps = 1", "Run.steps = 2")
 
