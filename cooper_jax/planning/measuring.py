@@ -4,7 +4,6 @@ Nearly all of a compilation goes into fast code for the matrix products, which h
 program is first compiled with the least effort, and those that could be the largest again, just as `train` does it.
 """
 
-import os
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from cooper_jax.cores import usable_cores
 from cooper_jax.planning.programs import Program
 
 QUICK = {"exec_time_optimization_effort": -1.0}
@@ -32,7 +32,7 @@ class Need(NamedTuple):
 
 def measure(programs: Iterable[tuple[str, Program]], exact: bool) -> dict[str, tuple[Program, Need]]:
     """The largest need is always exact, and with `exact` all are."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+    with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
         pending = {name: (program, pool.submit(_need, program, exact)) for name, program in programs}
         needs = {name: (program, need.result()) for name, (program, need) in pending.items()}
     while needs:

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Self, TypeAlias
 
+from cooper_jax.cores import usable_cores
 from cooper_jax.errors import RunError, require
 from cooper_jax.records import Attempt, Domain
 from cooper_jax.rules.process import WorkerProcess
@@ -114,8 +115,7 @@ def _end_after_queue(chunks: _Chunks, threads: int) -> None:
 
 
 def _default_workers() -> int:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(8, cpus // 2))
+    return max(1, min(8, usable_cores() // 2))
 
 
 class RulePool:

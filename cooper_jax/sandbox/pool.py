@@ -1,11 +1,11 @@
 """The sandbox as its callers see it: a queue of programs, and a supervisor for each core."""
 
-import os
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
+from cooper_jax.cores import usable_cores
 from cooper_jax.errors import require
 from cooper_jax.sandbox.limits import Limits, Result, SandboxError
 from cooper_jax.sandbox.self_check import check_isolation
@@ -23,7 +23,7 @@ class Sandbox:
         require(workers is None or workers > 0, "A sandbox needs at least one worker.")
         if sys.platform != "linux" or MACHINE not in MACHINES or sys.maxsize < 2**32:
             raise _refusal(f"it needs 64-bit Linux on x86-64 or arm64, and this is {sys.platform} on {MACHINE}")
-        self.workers = workers or len(os.sched_getaffinity(0))
+        self.workers = workers or usable_cores()
         self._threads = ThreadPoolExecutor(self.workers, "sandbox")
         self._lock, self._is_closed = threading.Lock(), False
         self._idle: list[Worker] = []
