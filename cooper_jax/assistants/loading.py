@@ -1,6 +1,5 @@
 """Assistants and models from their names."""
 
-import re
 from typing import Any
 
 from cooper_jax.assistants.address import Address, is_url, without_secrets
@@ -8,11 +7,10 @@ from cooper_jax.assistants.endpoint import Endpoint, EndpointLimits
 from cooper_jax.assistants.function import FunctionAssistant
 from cooper_jax.cluster import has_joined
 from cooper_jax.errors import require
+from cooper_jax.nn import hub
 from cooper_jax.records import Assistant
 from cooper_jax.storage.naming import folder_of
 from cooper_jax.user_code import function_named, import_function
-
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\S+)?")
 
 
 def load_assistant(source: str, placement: Any = None, limits: EndpointLimits | None = None) -> Assistant:
@@ -57,7 +55,10 @@ def may_be_model(source: str) -> bool:
     if not source or is_url(source):
         return False
     return (
-        source.startswith("gs://")
-        or bool(_HUB_NAME.fullmatch(source))
-        or ("://" not in source and folder_of(source).path.is_dir())
+        source.startswith("gs://") or is_hub_name(source) or ("://" not in source and folder_of(source).path.is_dir())
     )
+
+
+def is_hub_name(source: str) -> bool:
+    """With its owner, since a bare word is more likely a misspelt scorer or folder."""
+    return bool(hub.NAME.fullmatch(source)) and "/" in source.partition("@")[0]

@@ -1,10 +1,10 @@
 """Models known by their sizes alone, with no weights and no network."""
 
 import dataclasses
-import re
 from pathlib import Path
 from typing import Any
 
+from cooper_jax.assistants.loading import is_hub_name
 from cooper_jax.config import ROOT, load_config
 from cooper_jax.errors import InputError, require, suggest
 from cooper_jax.nn.families import architecture_of, as_used
@@ -67,7 +67,7 @@ def _description(source: str, role: str) -> tuple[dict[str, Any], dict[str, Any]
 def _downloaded_config(name: str, presets: list[str]) -> dict[str, Any]:
     from huggingface_hub import try_to_load_from_cache
 
-    file = try_to_load_from_cache(name, "config.json") if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) else None
+    file = try_to_load_from_cache(name, "config.json") if is_hub_name(name) else None
     if not isinstance(file, str):
         raise InputError(
             f"The sizes of {name} are unknown: it is not a folder or a preset, and a plan uses no network. "
