@@ -8,6 +8,7 @@ from typing import Any
 from cooper_jax.data import cells, images
 from cooper_jax.data.table import RowError, excerpt
 from cooper_jax.records import IMAGE_MARK, Message
+from cooper_jax.text.chat import text_of
 
 SYSTEM_ROLES = ("system", "developer")
 # Columns that go on past the prompt.
@@ -79,11 +80,6 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(item) for item in value] if isinstance(value, list | tuple) else cells.plain(value)
 
 
-def content_text(turn: Message) -> str:
-    content = turn.get("content") or ""
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-
-
 def last_user_turn(messages: Sequence[Message]) -> int:
     """Its index, or -1."""
     index = len(messages) - 1
@@ -115,7 +111,7 @@ def plain_question(value: Any) -> str:
 
 
 def last_question(messages: Sequence[Message]) -> str:
-    return plain_question(content_text(messages[index])) if (index := last_user_turn(messages)) >= 0 else ""
+    return plain_question(text_of(messages[index])) if (index := last_user_turn(messages)) >= 0 else ""
 
 
 def untrimmed_question(value: Any) -> str:

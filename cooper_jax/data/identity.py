@@ -7,9 +7,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from cooper_jax.data.chats import SYSTEM_ROLES, content_text, earlier_turns
+from cooper_jax.data.chats import SYSTEM_ROLES, earlier_turns
 from cooper_jax.errors import require
 from cooper_jax.records import Attempt, Problem
+from cooper_jax.text.chat import text_of
 
 R = TypeVar("R", bound=Problem | Attempt)
 
@@ -46,12 +47,12 @@ def _asked(record: Problem | Attempt) -> str:
         question = " ".join([question, *(image.digest for image in record.images)])
     if not (record.messages and (turns := earlier_turns(record.messages))):
         return question
-    said = [(turn["role"], _folded(content_text(turn)), turn.get("tool_calls")) for turn in turns]
+    said = [(turn["role"], _folded(text_of(turn)), turn.get("tool_calls")) for turn in turns]
     return json.dumps([said, question], sort_keys=True)
 
 
 def _system_prompt(record: Problem | Attempt) -> str:
-    return "".join(_folded(content_text(turn)) for turn in record.messages or () if turn["role"] in SYSTEM_ROLES)
+    return "".join(_folded(text_of(turn)) for turn in record.messages or () if turn["role"] in SYSTEM_ROLES)
 
 
 def question_key(record: Problem | Attempt) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from cooper_jax.data import cells, chats
 from cooper_jax.data.table import NoAnswerError, RowError
+from cooper_jax.text.chat import text_of
 
 _SPREADSHEET_ERRORS = frozenset(("#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"))
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.0")
@@ -113,7 +114,7 @@ def ends_with_answer(conversation: Any) -> bool:
 
 def closing_reply(value: Any) -> str:
     messages = chats.messages_of(value)
-    return cells.prose(chats.content_text(messages[-1])) if messages and messages[-1]["role"] == "assistant" else ""
+    return cells.prose(text_of(messages[-1])) if messages and messages[-1]["role"] == "assistant" else ""
 
 
 def _closing_boxes(text: str) -> list[str]:

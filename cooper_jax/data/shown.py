@@ -11,6 +11,7 @@ from cooper_jax.data.columns import Layout, Path, bare, value_at
 from cooper_jax.data.fields import Fields
 from cooper_jax.data.table import Cursor, Row, RowError
 from cooper_jax.records import IMAGE_MARK, Image
+from cooper_jax.text.chat import text_of
 
 _WHERE_FROM = re.compile(r"(?:path|url|file|name)s?\d*$")  # Such a column may only say where an image came from.
 _AN_ANSWER = re.compile("solution|answer|mask|label|target|annotation")
@@ -35,7 +36,7 @@ class Shown:
             shown, others = self._one_of(row, asking), [path for path in others if path not in asking]
         for path in dict.fromkeys([*others, *fields["other_images"]]):
             self._cursor.notes[f"rows whose {'.'.join(path)!r} is not shown, as it is not named image"] += 1
-        said = [chats.content_text(turn) for turn in task.messages or () if turn["role"] != "assistant"]
+        said = [text_of(turn) for turn in task.messages or () if turn["role"] != "assistant"]
         marks = ("".join(said) or task.question).count(IMAGE_MARK)
         if marks != len(shown) and (marks or parts):
             raise RowError(f"the prompt has {marks} places for an image, and the row has {len(shown)} images.")

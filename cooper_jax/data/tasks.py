@@ -10,6 +10,7 @@ from cooper_jax.data.columns import bare
 from cooper_jax.data.options import Options
 from cooper_jax.data.table import RowError, excerpt
 from cooper_jax.records import Message
+from cooper_jax.text.chat import text_of
 
 _IMAGE_FILE = re.compile(r"(?i)\.(?:png|jpe?g|gif|webp|bmp|tiff?|svg)\b|^data:image/")
 _RECORDING_FILE = re.compile(r"(?i)\.(?:mp[34]|wav|flac|ogg|webm|avi)\b")
@@ -58,12 +59,12 @@ class Task:
         return self.messages or ({"role": "user", "content": self.question},)
 
     def _chat_text(self) -> str:
-        return "\n".join(map(chats.content_text, self.messages or ()))
+        return "\n".join(map(text_of, self.messages or ()))
 
     def _wrapped(self, question: tuple[str, str], chat: tuple[str, str]) -> "Task":
         messages = self.messages
         if messages and any(chat) and (index := chats.last_user_turn(messages)) >= 0:
-            turn = {**messages[index], "content": chats.content_text(messages[index]).join(chat)}
+            turn = {**messages[index], "content": text_of(messages[index]).join(chat)}
             messages = (*messages[:index], turn, *messages[index + 1 :])
         return Task(self.question.join(question), messages)
 

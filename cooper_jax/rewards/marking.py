@@ -9,9 +9,9 @@ import numpy as np
 
 from cooper_jax.assistants.asking import ask, quoted
 from cooper_jax.assistants.loading import check_assistant, load_assistant
-from cooper_jax.data.chats import content_text
 from cooper_jax.records import Assistant, Attempt, Metrics
 from cooper_jax.rewards.judge import read_verdict
+from cooper_jax.text.chat import text_of
 from cooper_jax.text.thinking import reply_of
 
 YES_OR_NO = "Reply with one word, Yes or No."
@@ -53,7 +53,7 @@ def has_reply(attempt: Attempt) -> bool:
 
 def marking_request(attempt: Attempt, question: str, heading: str = "", standard: str = "") -> str:
     """The reply is shown whole, since a fault may be anywhere in it. `standard` is what to hold it to."""
-    turns = [f"{turn['role']}: {content_text(turn)}" for turn in attempt.messages or ()]
+    turns = [f"{turn['role']}: {text_of(turn)}" for turn in attempt.messages or ()]
     return _REQUEST.format(
         request=quoted("\n\n".join(turns) if len(turns) > 1 else attempt.question),
         note=" (cut off by a length limit)" if attempt.truncated else "",

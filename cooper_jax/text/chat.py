@@ -108,7 +108,8 @@ def is_prefilled(messages: Sequence[Message]) -> bool:
 
 
 def text_of(message: Message) -> str:
-    return "".join(_texts(message))
+    content = message.get("content")
+    return content if isinstance(content, str) else "".join(_texts(message))
 
 
 def _texts(message: Message) -> list[str]:
