@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from cooper_jax.envs.built_in import sandbox
 from cooper_jax.parallel import hosts
-from cooper_jax.roles.engine import current_engine
+from cooper_jax.roles.engine import is_planning
 from cooper_jax.sandbox import Ending, Limits, SandboxError
 
 T = TypeVar("T")
@@ -18,11 +18,6 @@ class Job(NamedTuple):
     program: str
     stdin: str
     limits: Limits
-
-
-def is_planning() -> bool:
-    """A plan's replies are made up, and are no programs."""
-    return current_engine().stand_in is not None
 
 
 def check_sandbox() -> None:

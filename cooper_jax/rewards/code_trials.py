@@ -13,8 +13,9 @@ from cooper_jax.nn.tokenizer import fill
 from cooper_jax.records import Attempt, Problem
 from cooper_jax.rewards.code import with_room_for, words_by_line
 from cooper_jax.rewards.code_replies import code_in
-from cooper_jax.rewards.code_runs import Job, is_planning, printed
+from cooper_jax.rewards.code_runs import Job, printed
 from cooper_jax.rewards.code_tests import ProgramTests, tests_in
+from cooper_jax.roles.engine import is_planning
 from cooper_jax.sandbox import Limits
 from cooper_jax.text.thinking import reply_of
 

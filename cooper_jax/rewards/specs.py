@@ -306,9 +306,9 @@ class _PlannedJudge(JudgeScorer):
 def _is_plan(placement: Any) -> bool:
     if placement is None:  # JAX then stays unloaded.
         return False
-    from cooper_jax.roles.engine import current_engine
+    from cooper_jax.roles.engine import is_planning
 
-    return current_engine().stand_in is not None
+    return is_planning()
 
 
 def _load_reward_model(source: str, placement: Any) -> Scorer:

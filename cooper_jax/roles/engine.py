@@ -170,6 +170,11 @@ def current_engine() -> Engine:
     return _in_use.get(None) or Engine()
 
 
+def is_planning() -> bool:
+    """A plan's rows have no columns, and its replies are made up."""
+    return current_engine().stand_in is not None
+
+
 def _within_context(network: Network, examples: Sequence[Example]) -> list[Example]:
     def length(example: Example) -> int:  # A prompt that fills the context gets an empty completion, and is too long.
         return len(example.prefix) + max(1, *(len(member.tokens) for member in example.members))
