@@ -1,7 +1,7 @@
 """Samples completions from several models into one file, which is the first step towards VerifyRM's data."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,7 +55,6 @@ def collect(
     *,
     inputs: Sequence[str] = (),
     overwrite: bool = False,
-    load: Callable[[str, Prompt | None], "Policy"] = _load_policy,
 ) -> dict[str, Any]:
     """Writes rows by model, then problem, then sample, going on from any that the same call wrote before.
 
@@ -92,7 +91,7 @@ def collect(
                 done = len(finishes) - number * rows_per_model
                 if done >= rows_per_model:
                     continue
-                policy = load(model, config.prompt)
+                policy = _load_policy(model, config.prompt)
                 # Batches keep their bounds on a resume, so that even rounding is as in an unbroken run.
                 size = max(1, _ROWS_PER_BATCH // config.samples)
                 for first in range(done // config.samples // size * size, len(problems), size):

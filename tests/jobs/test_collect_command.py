@@ -22,7 +22,7 @@ CONFIG = Collection(samples=2, seed=4)
 class Stamping:
     """A policy whose text spells out everything that a sample may depend on."""
 
-    def __init__(self, name, prompt):
+    def __init__(self, name):
         self.name = name
 
     def sample(self, problems, samples, sampling, seed, first_index=0):
@@ -34,15 +34,20 @@ class Stamping:
         ]
 
 
-def never(name, prompt):
-    pytest.fail(f"loaded {name}")
+@pytest.fixture
+def loaded(monkeypatch):
+    """The names of the models that have been loaded, each as a `Stamping`."""
+    names = []
+    monkeypatch.setattr(Policy, "load", lambda name, prompt: names.append(name) or Stamping(name))
+    return names
 
 
 @pytest.fixture
-def out(tmp_path, monkeypatch):
+def out(tmp_path, monkeypatch, loaded):
     monkeypatch.setattr(collecting, "_ROWS_PER_BATCH", 4)
-    report = collect(MODELS, PROBLEMS, tmp_path / "out.jsonl", CONFIG, load=Stamping)
-    assert (report["rows"], report["truncated"]) == (20, 10)
+    report = collect(MODELS, PROBLEMS, tmp_path / "out.jsonl", CONFIG)
+    assert (report["rows"], report["truncated"]) == (20, 10) and loaded == MODELS
+    loaded.clear()
     return tmp_path / "out.jsonl"
 
 
@@ -53,14 +58,15 @@ def test_rows_come_by_model_then_problem_then_sample(out):
     assert rows[-1].extra == {"model": "owner/b", "sample": 1, "finish_reason": "length"}
 
 
-def test_a_file_cut_anywhere_resumes_to_the_same_bytes(out):
+def test_a_file_cut_anywhere_resumes_to_the_same_bytes(out, loaded):
     whole = out.read_bytes()
     line_ends = [at + 1 for at, byte in enumerate(whole) if byte == ord("\n")]
     for cut in [0, *line_ends, *(end - 1 for end in line_ends), *(end - 30 for end in line_ends)]:
         out.write_bytes(whole[:cut])
-        assert collect(MODELS, PROBLEMS, out, CONFIG, load=Stamping)["resumed"] == whole[:cut].count(b"\n")
+        assert collect(MODELS, PROBLEMS, out, CONFIG)["resumed"] == whole[:cut].count(b"\n")
         assert out.read_bytes() == whole
-    assert collect(MODELS, PROBLEMS, out, CONFIG, load=never)["truncated"] == 10
+    loaded.clear()
+    assert collect(MODELS, PROBLEMS, out, CONFIG)["truncated"] == 10 and not loaded
 
 
 @pytest.mark.parametrize(
@@ -75,31 +81,32 @@ def test_a_file_cut_anywhere_resumes_to_the_same_bytes(out):
         (["owner/a", "./missing"], PROBLEMS, CONFIG, "not a model"),
     ],
 )
-def test_other_work_is_refused_before_a_model_loads(out, models, problems, config, message):
+def test_other_work_is_refused_before_a_model_loads(out, loaded, models, problems, config, message):
     with pytest.raises(InputError, match=message):
-        collect(models, problems, out, config, load=never)
+        collect(models, problems, out, config)
+    assert not loaded
 
 
-def test_a_progress_file_from_before_prompts_were_recorded_resumes(out):
+def test_a_progress_file_from_before_prompts_were_recorded_resumes(out, loaded):
     progress = out.with_name("out.jsonl.progress")
     stamp = json.loads(progress.read_text())
     names = ("command", "models", "data", "samples", "temperature", "top_p", "max_new_tokens", "seed")
     progress.write_text(json.dumps(stamp | {"settings": {name: stamp["settings"][name] for name in names}}))
-    assert collect(MODELS, PROBLEMS, out, CONFIG, load=never)["resumed"] == 20
+    assert collect(MODELS, PROBLEMS, out, CONFIG)["resumed"] == 20 and not loaded
 
 
 def test_a_file_with_a_row_removed_is_refused(out):
     out.write_bytes(out.read_bytes().partition(b"\n")[2])
     with pytest.raises(InputError, match="line 1"):
-        collect(MODELS, PROBLEMS, out, CONFIG, load=never)
+        collect(MODELS, PROBLEMS, out, CONFIG)
 
 
-def test_a_folder_with_new_weights_is_another_model(tmp_path):
+def test_a_folder_with_new_weights_is_another_model(tmp_path, loaded):
     (tmp_path / "model.safetensors").write_bytes(b"old")
-    collect([str(tmp_path)], PROBLEMS, tmp_path / "out.jsonl", CONFIG, load=Stamping)
+    collect([str(tmp_path)], PROBLEMS, tmp_path / "out.jsonl", CONFIG)
     (tmp_path / "model.safetensors").write_bytes(b"new")
     with pytest.raises(InputError, match="models was"):
-        collect([str(tmp_path)], PROBLEMS, tmp_path / "out.jsonl", CONFIG, load=never)
+        collect([str(tmp_path)], PROBLEMS, tmp_path / "out.jsonl", CONFIG)
 
 
 @pytest.mark.parametrize("option", ["--samples=0", "--temperature=-1", "--top-p=0", "--max-new-tokens=0", "--limit=0"])
@@ -129,7 +136,7 @@ def asked(cooper, jsonl, tmp_path, monkeypatch):
 
     def sample(policy, problems, samples, sampling, *rest):
         seen.append((policy.origin.source, policy.prompt.template, sampling.max_new_tokens, sampling.stop))
-        return Stamping("", None).sample(problems, samples, sampling, *rest)
+        return Stamping("").sample(problems, samples, sampling, *rest)
 
     def asked(*options):
         status, _, stderr = cooper("collect", "--data", data, "--out", tmp_path / "out.jsonl", *options)
