@@ -1,6 +1,7 @@
 """`cooper run`, the paper's table, and how hosts meet."""
 
 import json
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -35,6 +36,18 @@ def test_a_mistake_anywhere_in_a_job_is_found_before_it_begins(job, message, tmp
     (tmp_path / "taken/table.md").touch()
     assert main(["run", *job.split()]) == 2
     assert message in capsys.readouterr().err and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_check_tells_every_library_to_ask_no_cloud(monkeypatch):
+    variables = {}
+    monkeypatch.setattr(os.environ, "update", variables.update)  # The real ones stay set throughout.
+    assert main(["run", "--check", "configs"]) == 0
+    assert variables == {
+        "JAX_PLATFORMS": "cpu",
+        "TPU_SKIP_MDS_QUERY": "1",
+        "NO_GCE_CHECK": "true",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
 
 
 def test_the_table_averages_samples_then_questions_then_files_and_seeds(tmp_path):

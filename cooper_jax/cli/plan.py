@@ -28,11 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the plan as one JSON object")
 
 
-def run(args: argparse.Namespace) -> None:
-    # A real TPU is left alone, and no library asks a cloud metadata server where it is.
+def keep_to_this_cpu() -> None:
+    """A real accelerator is left alone, and no library asks a cloud metadata server where it is."""
     os.environ.update(
         JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true"
     )
+
+
+def run(args: argparse.Namespace) -> None:
+    keep_to_this_cpu()
     from cooper_jax.config import load_config
     from cooper_jax.planning import make_plan
 

@@ -25,6 +25,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cooper_jax.cli.outputs import address_of, inputs_of, perform
+from cooper_jax.cli.plan import keep_to_this_cpu
 from cooper_jax.cli.train import add_host_arguments, join_hosts
 from cooper_jax.cli.verifiers import weighted
 from cooper_jax.errors import InputError, Interrupted, RunError, require, without_credentials
@@ -49,8 +50,8 @@ def run(args: argparse.Namespace) -> None:
     commands = [list(words) for is_then, words in itertools.groupby(args.words, "--then".__eq__) if not is_then]
     require(commands, "Name a command, as in `cooper run train cooper_tiny --out RUN --then report RUN`.")
     require(args.check or not args.tpu, "--tpu goes with --check.")
-    if args.check:  # No library may look for an accelerator, or ask a cloud where it is.
-        os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true")
+    if args.check:
+        keep_to_this_cpu()
     parsed = list(map(_parsed, commands))
     trainings = [(each, run) for each in parsed if hasattr(each, "trainings") for run in each.trainings(each)]
     _check_files(parsed)
