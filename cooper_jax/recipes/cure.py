@@ -17,7 +17,7 @@ from cooper_jax.rewards.code_trials import Case, Testing, given_cases, pass_tabl
 from cooper_jax.rewards.selection import best_of_k
 from cooper_jax.roles import Model
 from cooper_jax.rules import Judgement
-from cooper_jax.runs.settings import Setup, prefixed
+from cooper_jax.runs.settings import Run, Setup, prefixed
 from cooper_jax.sampling import Sampling
 from cooper_jax.seeds import derive_seed
 from cooper_jax.training.advantages import Advantage, group_advantages
@@ -48,6 +48,13 @@ class Cure:
     def scorers_of(self, source: str) -> list[str]:
         return ["code"]
 
+    def check_run(self, run: Run) -> None:
+        kind = run.checker.partition(":")[0]
+        require(kind == "code", '@Cure runs programs on each row\'s tests. Bind Run.checker = "code".')
+
+    def check_problem(self, problem: Problem) -> None:
+        given_cases(problem)
+
     def start(self, setup: Setup) -> "CureRecipe":
         return CureRecipe(self, setup)
 
@@ -77,12 +84,8 @@ def task_advantages(rewards: np.ndarray, config: Advantage) -> np.ndarray:
 
 class CureRecipe:
     def __init__(self, config: Cure, setup: Setup) -> None:
-        kind, _, seconds = setup.run.checker.partition(":")
-        require(kind == "code", '@Cure runs programs on each row\'s tests. Bind Run.checker = "code".')
         check_sandbox()
-        for problem in (*setup.records, *setup.held_out):
-            given_cases(problem)
-        self.config, self.setup, self.limits = config, setup, limits_in(seconds)
+        self.config, self.setup, self.limits = config, setup, limits_in(setup.run.checker.partition(":")[2])
         self.actor = Actor(config.policy, setup)
         self.models: Mapping[str, Model] = self.actor.models
         self.state: dict[str, Any] = {}

@@ -69,8 +69,8 @@ def given_cases(problem: Problem) -> Sequence[Case]:
     tests = tests_in(problem.row or {})
     if not isinstance(tests, ProgramTests):
         raise InputError(
-            f"The tests of {problem.question[:60]!r} call a function, and a model's own tests are pairs of standard "
-            "input and output. Use tasks that have such pairs, or train on these with @Grpo."
+            "the row's tests call a function, and a model's own tests are pairs of standard input and output. "
+            "Use tasks that have such pairs, or train on these with @Grpo."
         )
     return tests.cases
 

@@ -39,7 +39,10 @@ class Recipe(Protocol):
 
 
 class Method(Protocol):
-    """A recipe's settings: a frozen dataclass, whose fields gin can bind."""
+    """A recipe's settings: a frozen dataclass, whose fields gin can bind.
+
+    To refuse bad input before any model is made, it may have `check_run(run)` and `check_problem(problem)`.
+    """
 
     reads: ClassVar[Literal["problems", "attempts"]]
 
@@ -125,6 +128,8 @@ class Run:
             require(
                 len(set(files)) == len(files), f"A file is named twice in {', '.join(files)}. Give it a weight instead."
             )
+        if hasattr(self.recipe, "check_run"):
+            self.recipe.check_run(self)
 
     def player(self) -> Player:
         return Player.of(self.environment, self.tools, self.episodes)

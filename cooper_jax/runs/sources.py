@@ -60,6 +60,8 @@ def _problems(run: Run, path: str, name: str) -> list[Problem]:
     def check(record: Problem | Attempt) -> None:
         check_of(record.source)(record)
         check_row(run.environment, record)
+        if hasattr(run.recipe, "check_problem"):
+            run.recipe.check_problem(record)
 
     try:
         problems = read_problems(path, run.columns, keep_rows, name, is_needed, check)

@@ -12,7 +12,7 @@ from cooper_jax.data import read_problems
 from cooper_jax.errors import InputError
 from cooper_jax.launch import train
 from cooper_jax.recipes.cure import task_advantages, unit_test_rewards
-from cooper_jax.records import Attempt, Problem
+from cooper_jax.records import Attempt
 from cooper_jax.rewards import code_runs, code_trials
 from cooper_jax.rewards.code_runs import Job, printed
 from cooper_jax.rewards.code_trials import given_cases, pass_tables
@@ -109,6 +109,7 @@ def test_the_tiny_tasks_programs_pass_their_tests_and_their_examples():
         ("Testing.pattern = '('", "not a regular expression"),
         ("Testing.pattern = '(?P<input>.*)'", "needs the groups"),
         ("PolicyGradient.overlong_tokens = 4", "cannot use"),
+        ("Run.checker = 'rule'", r'Bind Run\.checker = "code"'),
     ],
 )
 def test_bad_settings_are_refused(binding, message):
@@ -116,9 +117,13 @@ def test_bad_settings_are_refused(binding, message):
         load_config("cure_tiny", [binding])
 
 
-def test_tests_that_call_a_function_are_refused():
-    with pytest.raises(InputError, match="call a function"):
-        given_cases(Problem("double", "", row={"test_list": ["assert double(2) == 4"]}))
+@pytest.mark.parametrize("setting", ["Run.data", "Run.eval_data"])
+def test_tests_that_call_a_function_are_refused_before_the_warm_start(setting, tmp_path, monkeypatch):
+    monkeypatch.setattr("cooper_jax.launch.resolve", lambda source: pytest.fail(f"made {source}"))
+    rows = ROW, {"question": "twice", "test_list": ["assert double(2) == 4"]}
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with pytest.raises(InputError, match=r"line 2.*call a function"):
+        train(load_config("cure_tiny", {setting: tmp_path / "rows.jsonl"}), tmp_path / "run")
 
 
 @pytest.fixture
@@ -164,9 +169,3 @@ def test_the_control_trains_only_the_coder_and_a_wrong_test_picks_a_wrong_progra
     (coder,), metrics = play({"Cure.train_tester": False, "Cure.given_tests": 1}, tests=["3>9"])
     assert list(coder.values()) == pytest.approx([0.7071, 0.7071, -1.4142], abs=1e-4)
     assert (metrics["eval/score"], metrics["eval/verifier"]) == (0, 0.25)
-
-
-@pytest.mark.slow
-def test_another_checker_is_refused(play):
-    with pytest.raises(InputError, match=r'Bind Run\.checker = "code"'):
-        play({"Run.checker": "rule"})
