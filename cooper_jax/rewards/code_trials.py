@@ -13,8 +13,9 @@ from cooper_jax.nn.tokenizer import fill
 from cooper_jax.records import Attempt, Problem
 from cooper_jax.rewards.code import with_room_for, words_by_line
 from cooper_jax.rewards.code_replies import code_in
-from cooper_jax.rewards.code_runs import Job, is_planning, printed
+from cooper_jax.rewards.code_runs import Job, printed
 from cooper_jax.rewards.code_tests import ProgramTests, tests_in
+from cooper_jax.roles.engine import is_planning
 from cooper_jax.sandbox import Limits
 from cooper_jax.text.thinking import reply_of
 
@@ -68,8 +69,8 @@ def given_cases(problem: Problem) -> Sequence[Case]:
     tests = tests_in(problem.row or {})
     if not isinstance(tests, ProgramTests):
         raise InputError(
-            f"The tests of {problem.question[:60]!r} call a function, and a model's own tests are pairs of standard "
-            "input and output. Use tasks that have such pairs, or train on these with @Grpo."
+            "the row's tests call a function, and a model's own tests are pairs of standard input and output. "
+            "Use tasks that have such pairs, or train on these with @Grpo."
         )
     return tests.cases
 
