@@ -18,7 +18,6 @@ import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-import cooper_jax as cj
 from cooper_jax.report.estimates import Estimate, mean_interval, paired_difference
 from cooper_jax.storage.folder import RunFolder
 
