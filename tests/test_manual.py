@@ -1,9 +1,10 @@
 """The manual's commands, examples and links."""
 
 import re
+import subprocess
 
 import pytest
-from manual import PAGES, blocks, commands, is_runnable
+from manual import PAGES, ROOT, blocks, commands, is_runnable
 from manual import run_page as run_page
 
 import cooper_jax
@@ -19,11 +20,22 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere_and_commands_parse(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
-        target = PAGES[page].parent / file if file else PAGES[page]
+@pytest.mark.parametrize("page", [*PAGES.values(), ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="only a git checkout knows its tracked files")
+def test_every_page_that_a_tracked_file_names_exists():
+    search = ["git", "-C", ROOT, "grep", "-IoE", r"docs/[[:alnum:]_-]+\.md"]
+    mentions = subprocess.run(search, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert [mention for mention in mentions if not (ROOT / mention.rpartition(":")[2]).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_parse(page):
     for _, text in blocks(PAGES[page].read_text()):
         for arguments in commands(text):
             build_parser().parse_args(arguments)
@@ -39,8 +51,7 @@ def test_help_is_printed_with_examples_that_parse(command, capsys):
 
 def test_the_manual_lists_every_setting_and_no_others():
     reference = "".join(
-        PAGES[f"{name}.md"].read_text()
-        for name in ("configuration", "method", "objectives", "step_rewards", "comparison", "environments", "tasks")
+        PAGES[f"{name}.md"].read_text() for name in ("configuration", "method", "recipes", "environments", "tasks")
     )
     runs = map(config.load_config, config.config_names())
     names = {name.rpartition("/")[2] for run in runs for name, _ in bindings(run)} | {"Run.recipe"}
@@ -51,10 +62,11 @@ def test_the_manual_lists_every_setting_and_no_others():
 
 
 def test_the_example_recipe_is_short_and_uses_only_the_public_api():
-    (recipe,) = [text for language, text in blocks(PAGES["extending.md"].read_text()) if language == "python"]
+    page = PAGES["extending.md"].read_text()
+    recipe = next(text for language, text in blocks(page) if language == "python")
     assert len(recipe.splitlines()) < 60 and re.findall(".*cooper_jax.*", recipe) == ["import cooper_jax as cj"]
     assert set(re.findall(r"cj\.(\w+)", recipe)) <= set(cooper_jax.__all__)
-    assert all(getattr(cooper_jax, name) and f"`{name}" in PAGES["api.md"].read_text() for name in cooper_jax.__all__)
+    assert all(getattr(cooper_jax, name) and f"`{name}" in page for name in cooper_jax.__all__)
 
 
 @pytest.mark.slow
@@ -68,7 +80,7 @@ def test_a_page_runs(page, run_page):
 def test_cooper_learns_letters_from_the_manuals_checker(tmp_path, monkeypatch):
     """At full length, and beside the checker alone."""
     monkeypatch.delenv("XLA_FLAGS")
-    (checker,) = [text for _, text in blocks(PAGES["scoring.md"].read_text()) if text.startswith("# letters.py")]
+    (checker,) = [text for _, text in blocks(PAGES["rewards.md"].read_text()) if text.startswith("# letters.py")]
     assert len(checker.splitlines()) <= 15
     (tmp_path / "letters.py").write_text(checker)
     bound, recipes = f"Run.checker = 'python:{tmp_path}/letters.py:check'", ("Cooper", "Grpo")

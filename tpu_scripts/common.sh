@@ -18,7 +18,7 @@ for argument; do
     -h | --help)
       sed -n '2,/^$/s/^# \{0,1\}//p' "$0"
       printf '\n%s\n' "TPU_NAME and TPU_ZONE name the slice; TPU_PROJECT defaults to gcloud's own project."
-      echo "--dry-run prints the gcloud commands and runs none. See docs/tpu_vm.md."
+      echo "--dry-run prints the gcloud commands and runs none. See docs/accelerators.md."
       exit 0
       ;;
     --dry-run) TPU_DRY_RUN=1 ;;
