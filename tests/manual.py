@@ -39,6 +39,7 @@ SHORT |= {
 BRIEF = {"train": "--steps 2", "eval": "--max-new-tokens 8 --limit 2", "collect": "--max-new-tokens 8 --limit 4"}
 # These need the TPU compiler, real sizes, other hosts or the hub's data sets, and each has tests of its own.
 ELSEWHERE = re.compile(r"^plan |^doctor|--coordinator|--detect-cluster| hf:")
+NAMED_FILE = re.compile(r"# (\w+\.(?:py|gin))")
 
 
 def blocks(page):
@@ -55,6 +56,21 @@ def commands(script):
 
 def is_runnable(page):
     return any(language == "python" or commands(text) for language, text in blocks(page))
+
+
+def examples(page):
+    """The blocks that `run_page` runs, or writes to a file for others to read."""
+    return [
+        (language, text)
+        for language, text in blocks(page)
+        if language in ("python", "csv") or NAMED_FILE.match(text) or commands(text)
+    ]
+
+
+def has_examples_of(page, other):
+    """Whether all of the other page's examples stand on this one, in their order."""
+    remaining = iter(examples(page))
+    return all(example in remaining for example in examples(other))
 
 
 def as_verl(row):
@@ -118,7 +134,7 @@ def run_page(tmp_path, monkeypatch, tiny_policy_folder, tiny_reward_folder):
 
     def run_page(page):
         for number, (language, text) in enumerate(blocks(page)):
-            if file := re.match(r"# (\w+\.(?:py|gin))", text):
+            if file := NAMED_FILE.match(text):
                 Path(file[1]).write_text(text)
             if language == "csv":
                 Path("problems.csv").write_text(text + "".join(f"{n}+1,{n + 1}\n" for n in range(20)))

@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from manual import PAGES, ROOT, blocks, commands, is_runnable
+from manual import PAGES, ROOT, blocks, commands, has_examples_of, is_runnable
 from manual import run_page as run_page
 
 import cooper_jax
@@ -67,6 +67,14 @@ def test_the_example_recipe_is_short_and_uses_only_the_public_api():
     assert len(recipe.splitlines()) < 60 and re.findall(".*cooper_jax.*", recipe) == ["import cooper_jax as cj"]
     assert set(re.findall(r"cj\.(\w+)", recipe)) <= set(cooper_jax.__all__)
     assert all(getattr(cooper_jax, name) and f"`{name}" in page for name in cooper_jax.__all__)
+
+
+def test_a_page_covers_another_only_with_all_of_its_examples_in_order():
+    setup, train = "```gin\n# mine.gin\nRun.steps = 1\n```\n", "```sh\ncooper train mine.gin\n```\n"
+    code, output = "```python\nprint(1)\n```\n", "```text\n1\n```\n"
+    old = setup + train + output
+    assert has_examples_of(code + setup + code + train, old)
+    assert not any(has_examples_of(page, old) for page in (train + setup, train, setup.replace("1", "2") + train))
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import re
 import runpy
 
 import pytest
-from manual import PAGES, blocks, commands
+from manual import PAGES, blocks, commands, has_examples_of
 
 import cooper_jax
 from cooper_jax import config
@@ -24,8 +24,9 @@ METHODS = {
 
 
 def test_a_page_runs(page, old_manual, request):
-    if page in PAGES and blocks(PAGES[page].read_text()) == blocks(old_manual[page]):
-        pytest.skip("today's page has the same examples, and test_manual.py runs them")
+    for name, today in PAGES.items():
+        if has_examples_of(today.read_text(), old_manual[page]):
+            pytest.skip(f"today's {name} has the same examples, and test_manual.py runs them")
     request.getfixturevalue("run_page")(old_manual[page])
 
 
