@@ -19,7 +19,9 @@ from cooper_jax.data.table import Cursor
 from cooper_jax.evaluation.quality import first_error_quality, has_step_labels, quality, quality_by_group
 from cooper_jax.excerpts import cuts_so_far
 from cooper_jax.records import Attempt, Verdict
+from cooper_jax.rewards.checkers import RewardOrChecker
 from cooper_jax.rewards.controls import MajorityScorer
+from cooper_jax.rewards.functions import FunctionScorer
 from cooper_jax.rewards.instructions import InstructionScorer
 from cooper_jax.rewards.scorers import RuleScorer, Scorer, StepScorer, parts_of, rule_scores
 from cooper_jax.rewards.short_answers import ShortAnswerChecker
@@ -81,6 +83,7 @@ def verify(
 
     The rule and the short-answer checker give their own verdicts. Any other scorer gives `correct` above `threshold`,
     `incorrect` up to it, and `error` for no score. A cut-off completion is `undecided` where it would be `correct`.
+    A user's function may be a checker, so its None is `undecided`, with no score.
     """
     of_steps: dict[str, float] = {}
     earlier_cuts = cuts_so_far()
@@ -100,6 +103,10 @@ def verify(
             results = [{"step_scores": plain(row.tolist())} for row in step_scores]
             if has_step_labels(step_scores, attempts):
                 of_steps = first_error_quality(step_scores, attempts, threshold)
+        elif isinstance(scorer, FunctionScorer):
+            returned = _in_batches(RewardOrChecker(scorer.function, scorer.name).results, attempts)
+            scores = np.array([math.nan if each.undecided else each.score for each in returned], float)
+            results = [{"verdict": Verdict.UNDECIDED.value} if each.undecided else {} for each in returned]
         else:
             scores, results = WithProgress(scorer).score(attempts), [{}] * len(attempts)
         verdicts = (_verdict(attempt, score, threshold) for attempt, score in zip(attempts, scores, strict=True))

@@ -103,14 +103,23 @@ def finished(judgements: list[Judgement]) -> Future[list[Judgement]]:
     return future
 
 
-class _Verdicts(FunctionScorer):
+class RewardOrChecker(FunctionScorer):
+    """A function that may be either. Its None is no failure, and among aliases ranks between right and wrong."""
+
+    def read(self, output: Any) -> Result:
+        return Result(_SCORES[Verdict.UNDECIDED], undecided=True) if _said(output) is None else super().read(output)
+
+
+class _Verdicts(RewardOrChecker):
     RETURNS = "True for a right answer, False for a wrong one, or None if it cannot tell,"
 
     def read(self, output: Any) -> Result:
-        said = output.get("score", math.nan) if isinstance(output, Mapping) else output
-        if said is None:
-            return Result(_SCORES[Verdict.UNDECIDED])
-        if isinstance(said, str) and said in _SCORES:
+        if isinstance(said := _said(output), str) and said in _SCORES:
             return Result(_SCORES[Verdict(said)])
         result = super().read(output)
-        return result if result.failure or result.score in (0, 1) else Result(failure="it returned a graded score")
+        is_graded = not (result.failure or result.undecided or result.score in (0, 1))
+        return Result(failure="it returned a graded score") if is_graded else result
+
+
+def _said(output: Any) -> Any:
+    return output.get("score", math.nan) if isinstance(output, Mapping) else output

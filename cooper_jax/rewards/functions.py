@@ -33,6 +33,7 @@ class Result(NamedTuple):
     score: float = math.nan
     parts: Mapping[str, float] = {}
     failure: str = ""
+    undecided: bool = False  # It returned None, as a checker may.
 
 
 def alone(work: Callable[[Sequence[Attempt]], list[Result]], attempts: Sequence[Attempt]) -> list[Result]:
@@ -61,6 +62,10 @@ class FunctionScorer:
         self._deadline_s = float(given)
 
     def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        return np.array([result.score for result in self.results(attempts)], float)
+
+    def results(self, attempts: Sequence[Attempt]) -> list[Result]:
+        """Failures are counted, and too many of them raise `RunError`."""
         results, parts = self.divide(self._results, attempts), defaultdict(list)
         for result in results:
             self.calls += 1
@@ -80,7 +85,7 @@ class FunctionScorer:
             raise RunError(
                 f"{self.name} failed on {which} {self._streak} completions, last with {results[-1].failure}."
             )
-        return np.array([result.score for result in results], float)
+        return results
 
     def score_regardless(self, attempts: Sequence[Attempt]) -> np.ndarray:
         """Failures are neither counted nor logged."""

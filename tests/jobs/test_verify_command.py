@@ -4,6 +4,11 @@ import sys
 
 import pytest
 
+from cooper_jax.jobs.verifying import verify
+from cooper_jax.records import Attempt
+from cooper_jax.rewards.functions import FunctionScorer
+from cooper_jax.rules import RulePool
+
 ROWS = [
     {"question": "a", "answer": "7", "completion": r"\boxed{7}", "gold_correct": True, "answer_type": "Number"},
     {"question": "b", "answer": "7", "completion": r"\boxed{8}", "gold_correct": False, "answer_type": "Number"},
@@ -41,6 +46,34 @@ def test_repeated_verifiers_are_summed_and_prints_stay_off_stdout(cooper, jsonl,
         (0.125, "incorrect"),
         (None, "error"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("replies", "verdicts", "scores"),
+    [
+        (["7", "8", "maybe", "crash"], ["correct", "incorrect", "undecided", "error"], [1, 0, None, None]),
+        (["maybe"] * 70, ["undecided"] * 70, [None] * 70),
+    ],
+)
+def test_a_checkers_none_is_undecided(cooper, jsonl, tmp_path, replies, verdicts, scores):
+    (tmp_path / "mine.py").write_text(
+        "def check(question, reference_answer, completion):\n"
+        "    return None if completion == 'maybe' else int(completion) == int(reference_answer)\n"
+    )
+    rows = [{"question": f"q{n}", "answer": "7", "completion": reply} for n, reply in enumerate(replies)]
+    options = "--verifier", f"python:{tmp_path}/mine.py:check", "--out", tmp_path / "o", "--json"
+    status, stdout, _ = cooper("verify", jsonl.write("rows.jsonl", rows), *options)
+    assert status == 0 and json.loads(stdout)["verdicts"]["undecided"] == verdicts.count("undecided")
+    judged = jsonl.read(tmp_path / "o")
+    assert [row["verdict"] for row in judged] == verdicts and [row["score"] for row in judged] == scores
+
+
+def test_an_alias_that_a_checker_confirms_outranks_its_none():
+    attempts = [Attempt("q", "seven", reply, aliases=("7",)) for reply in ("7", "8")]
+    checker = FunctionScorer(lambda q, reference, reply: reply == reference if reference.isdigit() else None)
+    with RulePool() as rule:
+        judged, _ = verify(attempts, checker, rule)
+    assert [row.extra["verdict"] for row in judged] == ["correct", "undecided"]
 
 
 def test_rows_without_labels_get_no_accuracy(cooper, jsonl):
