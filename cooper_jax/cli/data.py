@@ -14,8 +14,9 @@ import json
 import os
 import random
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cooper_jax.cli.columns import add_column_option, columns_from
 from cooper_jax.data import Reading, duplicates, fingerprint, read_records, row_of, write_records
@@ -23,10 +24,14 @@ from cooper_jax.data.table import printable
 from cooper_jax.errors import require
 from cooper_jax.records import Attempt, Problem
 
+if TYPE_CHECKING:
+    from cooper_jax.rules import RulePool
+
 T = TypeVar("T")
 _SHOWN = 3
 _WIDTH = 96  # Of a value that is shown, in characters.
 _REFERENCES_CHECKED = 500
+_REFERENCES_SHOWN = 5
 _PROMPTS_CHECKED = 20_000
 
 
@@ -43,6 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from cooper_jax.rules import RulePool
+
     limit = 512 if args.max_prompt_tokens is None else args.max_prompt_tokens
     require(args.model or args.max_prompt_tokens is None, "--max-prompt-tokens needs --model, for its tokenizer.")
     require(limit > 0, f"--max-prompt-tokens must be at least 1, not {limit}.")
@@ -56,7 +63,10 @@ def run(args: argparse.Namespace) -> None:
         )
 
     reading = read_records(args.file, columns_from(args))
-    report = {"source": args.file, **_describe(reading), "references": _check_references(reading.records)}
+    report = {"source": args.file, **_describe(reading)}
+    with RulePool() as rule:
+        report["references"] = _check_references(reading.records, rule)
+        report["undecidable"] = _count_undecidable(reading.records, rule)
     if args.model:
         report["prompts"] = _measure_prompts(reading.records, args.model, limit)
     if args.out:
@@ -93,14 +103,32 @@ def _sample(items: Sequence[T], size: int) -> list[T]:
     return [items[index] for index in sorted(random.Random(0).sample(range(len(items)), min(size, len(items))))]
 
 
-def _check_references(records: Sequence[Problem | Attempt]) -> dict[str, Any]:
-    from cooper_jax.rules import RulePool
-
+def _check_references(records: Sequence[Problem | Attempt], rule: "RulePool") -> dict[str, Any]:
     distinct = list(dict.fromkeys(record.reference_answer for record in records if record.reference_answer))
     checked = _sample(distinct, _REFERENCES_CHECKED)
-    with RulePool() as rule:
-        unreadable = rule.unreadable_references(checked)
-    return {"distinct": len(distinct), "checked": len(checked), "unreadable": unreadable}
+    return {"distinct": len(distinct), "checked": len(checked), "unreadable": rule.unreadable_references(checked)}
+
+
+def _count_undecidable(records: Sequence[Problem | Attempt], rule: "RulePool") -> dict[str, Any]:
+    """The problems that the gate leaves to a reward model. Only doubtful ones are sampled, so that a few still show."""
+    from cooper_jax.gating.blindness import blind, is_plain_number
+    from cooper_jax.rules import is_placeholder
+
+    problems = {(row.question, row.images, row.reference_answer): row for row in records if row.reference_answer}
+    doubtful = [row for row in problems.values() if not is_plain_number(row.reference_answer)]
+    checked = _sample(doubtful, _REFERENCES_CHECKED)
+    answerable = [row for row in checked if not is_placeholder(row.reference_answer)]
+    # The rule cannot decide these either, and would warn of each if it were asked.
+    unreadable = set(rule.unreadable_references([row.reference_answer for row in answerable]))
+    readable = [row for row in answerable if row.reference_answer not in unreadable]
+    found = [row.reference_answer for row in compress(readable, blind(readable, rule))]
+    found += [row.reference_answer for row in answerable if row.reference_answer in unreadable]
+    return {
+        "problems": len(problems),
+        "count": round(len(found) * len(doubtful) / max(len(checked), 1)),
+        "exact": len(checked) == len(doubtful),
+        "examples": list(dict.fromkeys(found))[:_REFERENCES_SHOWN],
+    }
 
 
 def _measure_prompts(records: Sequence[Problem | Attempt], model: str, limit: int) -> dict[str, int]:
@@ -149,7 +177,11 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         f"  unreadable references: {len(references['unreadable']):,} of {references['checked']:,} checked "
         f"({references['distinct']:,} distinct)"
     )
-    yield from (f"    {_brief(reference)}" for reference in references["unreadable"][:5])
+    yield from (f"    {_brief(reference)}" for reference in references["unreadable"][:_REFERENCES_SHOWN])
+    if (undecidable := report["undecidable"])["problems"]:
+        share = "{count:,} of {problems:,}" if undecidable["exact"] else "about {count:,} of {problems:,}, by a sample"
+        yield "  problems that the rule cannot decide: " + share.format_map(undecidable)
+        yield from (f"    {_brief(reference)}" for reference in undecidable["examples"])
     if prompts := report.get("prompts"):
         yield (
             f"  prompts over {prompts['limit']:,} tokens: {prompts['over_long']:,} of {prompts['checked']:,} checked "

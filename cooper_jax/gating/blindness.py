@@ -19,12 +19,17 @@ _NEAR_MISSES = 3  # In an expression, one of them may cancel out.
 def blind(problems: Sequence[Problem | Attempt], rule: RulePool) -> list[bool]:
     """For each, whether the rule fails to refute a wrong answer that is written just like the reference."""
     keys = [(problem.question, problem.reference_answer) for problem in problems]
-    doubtful = [key for key in dict.fromkeys(keys) if not NUMBER.fullmatch(key[1].removeprefix("-"))]
+    doubtful = [key for key in dict.fromkeys(keys) if not is_plain_number(key[1])]
     trials = [Attempt(*key, f"\\boxed{{{wrong}}}") for key in doubtful for wrong in _wrong_answers(key[1])]
     judged = zip(trials, rule.check(trials) if trials else [], strict=True)
     refuted = {(trial.question, trial.reference_answer) for trial, j in judged if j.verdict is Verdict.INCORRECT}
     unrefuted = set(doubtful) - refuted
     return [key in unrefuted for key in keys]
+
+
+def is_plain_number(reference: str) -> bool:
+    """The rule can decide any problem with such a reference, so it need not be asked."""
+    return NUMBER.fullmatch(reference.removeprefix("-")) is not None
 
 
 def legible(answers: Sequence[str | None], rule: RulePool) -> list[bool]:

@@ -1,5 +1,7 @@
 import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -32,6 +34,24 @@ def test_json_report_and_conversion(table, tmp_path, capsys, monkeypatch):
     assert report["references"]["unreadable"] == ["\\boxed{}"]
     assert (report["prompts"]["over_long"], report["prompts"]["max_tokens"]) == (1, 4)
     assert [problem.reference_answer for problem in read_problems(str(out))] == ["007", "7", "\\boxed{}"]
+
+
+def test_problems_that_the_rule_cannot_decide_are_counted_without_jax(save_rows):
+    answers = ["Jane Austen", "Rs. 17/-", r"\frac{1}{2}", "proof", *map(str, range(2000))]
+    rows = [{"question": f"Question {n}?", "answer": answer} for n, answer in enumerate(answers)]
+    script = "import sys; from cooper_jax.cli import main; main(sys.argv[1:]); assert 'jax' not in sys.modules"
+    command = [sys.executable, "-c", script, "data", save_rows(*rows, rows[0])]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "cannot decide: 2 of 2,003\n    Jane Austen\n    Rs. 17/-\n" in shown
+
+
+def test_in_a_large_file_their_count_is_estimated(save_rows, capsys, monkeypatch):
+    monkeypatch.setattr("cooper_jax.cli.data._REFERENCES_CHECKED", 10)
+    path = save_rows(*({"question": f"Question {n}?", "answer": "Jane Austen" if n % 4 else "7"} for n in range(100)))
+    assert main(["data", path, "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)["undecidable"]
+    assert found == {"problems": 100, "count": 75, "exact": False, "examples": ["Jane Austen"]}
+    assert main(["data", path]) == 0 and "about 75 of 100, by a sample" in capsys.readouterr().out
 
 
 def test_a_file_is_replaced_only_when_asked(tmp_path, capsys):
