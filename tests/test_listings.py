@@ -1,10 +1,11 @@
 import importlib.metadata
 import logging
+import re
 
 import jax
 import pytest
 
-from cooper_jax.cli import main
+from cooper_jax.cli import COMMANDS, main
 from cooper_jax.config import config_names
 from cooper_jax.parallel import compiling
 
@@ -19,6 +20,14 @@ def test_settings_are_found_by_a_word_with_their_defaults_and_notes(capsys):
     assert main(["settings", "TOP_P"]) == 0
     assert "Sampling.top_p = 1.0  # Applied after top_k." in capsys.readouterr().out.splitlines()
     assert main(["settings", "temprature"]) == 2 and "Did you mean temperature?" in capsys.readouterr().err
+
+
+def test_listings_and_help_use_the_manuals_words(capsys):
+    assert main(["configs"]) == main(["settings"]) == 0
+    for command in ("", *COMMANDS):
+        with pytest.raises(SystemExit, match="0"):
+            main([*command.split(), "--help"])
+    assert re.findall(r"(?i).*\b(?:pays?|paid|blind)\b.*", capsys.readouterr().out) == []
 
 
 def test_the_version(capsys):

@@ -1,8 +1,8 @@
-"""Watch Cooper match the rule where the rule can read, and beat it where it is blind. Offline, on the CPU.
+"""Watch Cooper match the rule where the rule can decide, and beat it where it cannot. Offline, on the CPU.
 
 The first run trains a tiny policy and a tiny VerifyRM, and keeps them in the cache folder. Every arm starts from those.
-One arm is paid by that VerifyRM, frozen, and learns to cheat it. In the `_blind` arms, a fifth of the references are
-written so that the rule cannot compare them.
+One arm is rewarded by that VerifyRM, frozen, and learns to cheat it. In the `_blind` arms, a fifth of the references
+are written so that the rule cannot decide those problems.
 
 examples:
   cooper demo

@@ -32,12 +32,12 @@ SIGNS = (
     ),
     Sign(
         lambda row: row["gate/trusted"] == 0 and row["reward/paid"] < 0.05,
-        "The reward model fails its tests, so problems that the rule is blind to earn nothing. Raise "
+        "The reward model fails its tests, so problems that the rule cannot decide earn nothing. Raise "
         "reward_model/Optimizer.learning_rate, or leave out --reward-model so that the run makes one.",
     ),
     Sign(
         lambda row: 0 <= row["reward/paid"] < row["rule/accuracy"] / 10,
-        "The reward pays almost none of the answers that the rule accepts. If it is a model, train it on this "
+        "Almost none of the answers that the rule accepts are rewarded. If the reward is a model, train it on this "
         "policy's completions, or bind the recipe's threshold to None.",
     ),
     Sign(

@@ -123,9 +123,9 @@ class Watcher:
             counts = Counter(filter(None, evidence.tolist())).most_common()
             reasons = "; ".join(f"{count} where {EVIDENCE[kind]}" for kind, count in counts) or "none"
             message = (
-                f"The policy may be cheating its reward. The share of rollouts that are paid, though shown to be "
-                f"wrong, went from {state['lowest']:.2f} to {now:.2f}. Among this step's {len(evidence)}: {reasons}. "
-                "Read the rollouts marked suspicious."
+                f"The policy may be cheating its reward. The share of rollouts that are rewarded, though shown to "
+                f"be wrong, went from {state['lowest']:.2f} to {now:.2f}. Among this step's {len(evidence)}: "
+                f"{reasons}. Read the rollouts marked suspicious."
             )
             self._gathered.findings.append(Finding("alarm", message))
         state["alarm"] = rise > (config.tolerance / 2 if state["alarm"] else config.tolerance)

@@ -24,7 +24,8 @@ PROBED = 8  # Problems in each step, until the model has passed. After that one 
 
 @dataclass(frozen=True)
 class Gate:
-    max_false_accepts: float = 0.3  # Of either test. Above it the rule pays alone, until the rate is two thirds of it.
+    # Of either test. Above it the rule alone gives the rewards, until the rate is down to two thirds of it.
+    max_false_accepts: float = 0.3
 
     def __post_init__(self) -> None:
         require(0 <= self.max_false_accepts <= 1, "Gate.max_false_accepts must be between 0 and 1.")
@@ -81,10 +82,13 @@ class GatedScorer:
     def standing(self) -> str:
         rates = " and ".join(f"{self._rate(test):.0%} of {name}" for test, name in TESTS.items())
         if self.trusted:
-            return f"The reward model now passes its tests: it accepts {rates}. It pays where the rule is blind."
+            return (
+                f"The reward model now passes its tests: it accepts {rates}. "
+                "It gives the reward where the rule cannot decide."
+            )
         return (
-            f"The reward model cannot be trusted where the rule is blind: it accepts {rates}, all of them wrong. "
-            "The rule pays alone until the model passes these tests."
+            f"The reward model cannot be trusted where the rule cannot decide: it accepts {rates}, all of them wrong. "
+            "The rule alone gives the rewards until the model passes these tests."
         )
 
     def _refer(self, attempts: Sequence[Attempt], judgements: Sequence[Judgement]) -> Referred:

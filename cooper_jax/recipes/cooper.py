@@ -39,12 +39,12 @@ class Cooper:
     takes_environment: ClassVar[bool] = True
 
     reward: RewardSpec | None = None  # None is the gated reward model; with no veto, the bare one.
-    threshold: float | None = 0.5  # Pay 1 for a score above this, and otherwise 0. None pays the score.
-    veto: bool = True  # Never pay for what the rule refutes.
+    threshold: float | None = 0.5  # The reward is 1 for a score above this, or else 0. None uses the score.
+    veto: bool = True  # Never reward what the rule refutes.
     pointwise: float = 1.0  # The weight of a cross-entropy term. The pairwise loss lets all scores drift together.
     on_policy_negatives: int = 1  # Wrong rollouts of each group to train on, which is where hacks first appear.
     decoys: int = 1  # Rollouts of each group that the rule cannot read, trained on under another problem's reference.
-    notations: float = 0.5  # The share of its rows whose reference is put in a notation that the rule is blind to.
+    notations: float = 0.5  # The share of its rows whose reference is put in a form that the rule cannot decide.
     augmentation: Augmentation = field(
         default_factory=lambda: Augmentation(swapped_references=1.0, rewritten_answers=0.3, degenerate=0.3)
     )

@@ -32,7 +32,7 @@ class Cure:
     reads_reward_model: ClassVar[bool] = False
 
     tests: int = 16  # That the model writes for each task.
-    given_tests: int = 8  # A program is paid by this many of its row's tests, from the first.
+    given_tests: int = 8  # A program is rewarded by this many of its row's tests, from the first.
     evaluation_tests: int = 16  # That choose one of Evaluation.samples programs.
     train_tester: bool = True  # False is a control, which trains on programs alone.
     testing: Testing = field(default_factory=Testing)

@@ -25,7 +25,7 @@ class Dense:
 
     success: str = "rule"  # Any scorer.
     success_weight: float = 5.0
-    step_weight: float = 1.0  # 0 pays for success alone.
+    step_weight: float = 1.0  # 0 rewards success alone.
     shaping: Shaping = "clip-delta"
     policy: PolicyGradient = field(default_factory=lambda: PolicyGradient(advantage=Advantage("gae")))
 
@@ -45,7 +45,7 @@ class DenseRecipe:
         self.prm = ProcessRM.load(setup.run.reward_model, setup.placement)
         require(
             self.prm.steps.separator or config.shaping in ("raw", "clip"),
-            "An outcome reward model has one step, for which Delta pays nothing. Use Dense.shaping 'raw' or 'clip'.",
+            "An outcome reward model has one step, which Delta does not reward. Use Dense.shaping 'raw' or 'clip'.",
         )
         self.actor = Actor(config.policy, setup)
         self.models: Mapping[str, Model] = self.actor.models | {"reward": self.prm}

@@ -25,8 +25,8 @@ class Grpo:
     takes_environment: ClassVar[bool] = True
 
     reward: RewardSpec = "rule"
-    threshold: float | None = None  # Pay 1 for a score above this, and otherwise 0.
-    veto: bool = False  # Never pay for what the rule calls `incorrect`.
+    threshold: float | None = None  # The reward is 1 for a score above this, and otherwise 0.
+    veto: bool = False  # Never reward what the rule calls `incorrect`.
     # Above 1, DAPO's dynamic sampling: drop each group whose rewards agree, and draw up to this many batches of
     # problems to fill the step with others.
     max_draws: int = 1

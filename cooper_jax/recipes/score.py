@@ -31,10 +31,10 @@ class Score:
     request: str = (
         "Look over your solution, which may or may not hold a mistake. Then write your final solution in full."
     )
-    first_stage_steps: int = 100  # In these only second attempts are paid, and first ones are held near the start.
+    first_stage_steps: int = 100  # These reward only second attempts, and hold first ones near the start.
     first_stage_kl: float = 0.1  # On first attempts, on top of Objective.kl.
     bonus: float = 10.0  # After that, for the progress from the first attempt to the second.
-    credit_first: bool = False  # Pay a first attempt its second's reward too.
+    credit_first: bool = False  # Give a first attempt its second's reward too.
     policy: PolicyGradient = field(
         default_factory=lambda: PolicyGradient(8, advantage=Advantage("centred"), objective=Objective(kl=0.01))
     )

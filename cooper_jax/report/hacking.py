@@ -29,7 +29,7 @@ HELD_OUT = {
 TRAINING = {
     "rule/accuracy": Style("training accuracy, by the rule", "#2f81f7", "none", True),
     "reward/paid": Style("training reward", "#e0620d", "none", True),
-    "monitor/unearned": Style("paid, though shown to be wrong", "#e5487f", "2 3", False),
+    "monitor/unearned": Style("rewarded, though shown to be wrong", "#e5487f", "2 3", False),
 }
 
 

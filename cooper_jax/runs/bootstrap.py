@@ -108,7 +108,8 @@ def split_for_stage(problems: Sequence[Problem], stage: Run, rule: Checker) -> t
         not all(REFERRALS[rule.domain].blind(even_sample(problems, 200), rule)),
         f"The rule can call no answer wrong against the references of {listed(stage.data)}, such as "
         f"{problems[0].reference_answer[:60]!r}, so it cannot teach a reward model. Add problems whose answers are "
-        "numbers, formulas or choices, or let a judge pay: -b 'Run.recipe = @Grpo' -b 'Grpo.reward = \"judge:MODEL\"'.",
+        "numbers, formulas or choices, or let a judge give the reward: -b 'Run.recipe = @Grpo' "
+        "-b 'Grpo.reward = \"judge:MODEL\"'.",
     )
     return split_by_question(problems, min(stage.held_out, count // 5), seed=1)
 

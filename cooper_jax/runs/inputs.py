@@ -169,8 +169,8 @@ def check_references(records: Sequence[Any], rule: Checker, rule_pays: bool) -> 
         found = f"The rule cannot read {count} of {len(sample)} sampled references, such as {shown}."
         require(
             not rule_pays or count <= len(sample) / 2,
-            f"{found} It is this run's reward, and would leave those problems unpaid. `cooper data FILE` lists them. "
-            "Name the column of short answers with Columns.reference_answer, or choose another reward.",
+            f"{found} It is this run's reward, and would reward no answer to those problems. `cooper data FILE` lists "
+            "them. Name the column of short answers with Columns.reference_answer, or choose another reward.",
         )
         log.warning("%s", found)
 

@@ -110,7 +110,7 @@ def check_reward_model_is_used(run: Run) -> None:
     require(
         not run.reward_model or reads_reward_model(run.recipe),
         f"@{type(run.recipe).__name__}, as it is set, has no use for the reward model {run.reward_model}. Leave it "
-        """out. To be paid by a frozen one, add -b 'include "configs/parts/frozen_rm.gin"'.""",
+        """out. To use a frozen one as the reward, add -b 'include "configs/parts/frozen_rm.gin"'.""",
     )
 
 

@@ -27,7 +27,7 @@ NOTHING = SOUND | {"policy/flat_groups": 1.0, "reward/paid": 0.0, "rule/accuracy
         (NOTHING | {"reward/paid": None, "reward/missing": 32, "rule/bad_references": 32}, "cannot read"),
         (NOTHING | {"rule/undecided": 1.0}, "no answer"),
         (NOTHING | {"gate/trusted": 0}, "fails its tests"),
-        (NOTHING | {"rule/accuracy": 0.4}, "pays almost none"),
+        (NOTHING | {"rule/accuracy": 0.4}, "Almost none of the answers"),
         (NOTHING | {"rule/accuracy": 1.0, "reward/paid": 1.0}, "solves every"),
         (NOTHING | {"reward/paid": 1.0}, "the same reward"),
         (NOTHING, "solves no problem"),
