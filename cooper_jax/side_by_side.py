@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cooper_jax.allocator import keep_freed_memory
+from cooper_jax.cores import usable_cores
 
 _HANDLER = logging.StreamHandler()
 
@@ -32,9 +33,10 @@ def make_starting_models(sources: Sequence[str]) -> None:
 
 
 def _in_workers(work: Callable[[Any], None], jobs: Sequence[Any]) -> None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(min(cores, len(jobs)), multiprocessing.get_context("spawn"), _start_worker) as pool:
+    with ProcessPoolExecutor(
+        min(usable_cores(), len(jobs)), multiprocessing.get_context("spawn"), _start_worker
+    ) as pool:
         try:
             list(pool.map(work, jobs))
         except BaseException:

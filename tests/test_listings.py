@@ -22,6 +22,18 @@ def test_settings_are_found_by_a_word_with_their_defaults_and_notes(capsys):
     assert main(["settings", "temprature"]) == 2 and "Did you mean temperature?" in capsys.readouterr().err
 
 
+def test_a_note_of_several_lines_is_printed_whole(capsys):
+    assert main(["settings", "std_floor"]) == 0
+    assert re.search(r"std_floor = 0.0  # The least that .* answers is scaled up .* centred\.", capsys.readouterr().out)
+
+
+def test_the_papers_help_describes_its_benchmarks_and_policy(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["paper", "--help"])
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "each policy is evaluated" in shown and "default: qwen2.5_1.5b" in shown
+
+
 def test_listings_and_help_use_the_manuals_words(capsys):
     assert main(["configs"]) == main(["settings"]) == 0
     for command in ("", *COMMANDS):

@@ -24,13 +24,25 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, metavar="FILE", help="the problems for RL")
-    parser.add_argument("--benchmarks", required=True, nargs="+", action="extend", metavar="FILE")
+    parser.add_argument(
+        "--benchmarks",
+        required=True,
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="the problems on which each policy is evaluated; a column of the table for each file",
+    )
     parser.add_argument("--out", required=True, metavar="DIR", help="for the runs, the labelled rows and the samples")
     parser.add_argument("--results", default="results", metavar="DIR", help="default: %(default)s")
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--rm-data", metavar="FILE", help="the problems from which to make the reward model")
     source.add_argument("--reward-model", metavar="MODEL", help="or else one that is trained already")
-    parser.add_argument("--policy", choices=("qwen2.5_1.5b", "llama3.2_1b"), default="qwen2.5_1.5b")
+    parser.add_argument(
+        "--policy",
+        choices=("qwen2.5_1.5b", "llama3.2_1b"),
+        default="qwen2.5_1.5b",
+        help="which of the paper's two models to train; default: %(default)s",
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], metavar="N", help="default: 0")
     parser.add_argument(
         "--writers", nargs="+", default=[], metavar="MODEL", help="of the completions to label; default: the policy"

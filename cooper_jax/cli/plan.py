@@ -51,13 +51,14 @@ def run(args: argparse.Namespace) -> None:
         f"{plan.tpu or plan.gpu or 'The CPU'} as a mesh of",
         ", ".join(f"{axis}={size}" for axis, size in plan.mesh.items()),
     )
+    width = max(map(len, [*plan.models, *plan.programs]), default=0) + 2
     print("\nAlways on each chip, with optimisers:")
     for name, model in plan.models.items():
-        print(f"  {_gib(model['bytes']):>10}  {name:<26}{model['source']}")
+        print(f"  {_gib(model['bytes']):>10}  {name:<{width}}{model['source']}")
     print("\nBesides, one at a time:" if plan.programs else "\nThe models alone are too large.")
     for name, program in plan.programs.items():
         size = ("" if program["exact"] else "~") + _gib(program["bytes"])
-        print(f"  {size:>10}  {name:<26}{program['shape']}")
+        print(f"  {size:>10}  {name:<{width}}{program['shape']}")
     verdict = ("By an estimate, it " if plan.estimated else "It ") + ("fits" if plan.fits else "does not fit")
     print(f"\n{verdict}: {_gib(plan.peak_bytes_per_chip)} at the peak, of {_gib(plan.bytes_per_chip)} on each chip.")
     for remedy in plan.advice:

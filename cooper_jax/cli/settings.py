@@ -37,10 +37,11 @@ def _kinds(settings: Any) -> Iterator[type]:
 
 
 def _lines(kind: type) -> Iterator[tuple[str, str]]:
-    """A setting's note is the comment beside its field, or else the one above."""
+    """A setting's note is the comment beside its field, or else the lines of comment above."""
     source = inspect.getsource(kind)
     for field in dataclasses.fields(kind):
         if field.default is not dataclasses.MISSING and field.repr:
-            found = re.search(rf"^(?:    # (.*)\n)?    {field.name}: .*?(?:  # (.*))?$", source, re.MULTILINE)
-            name, note = f"{kind.__name__}.{field.name}", found and (found[2] or found[1])
+            found = re.search(rf"^((?:    # .*\n)*)    {field.name}: .*?(?:  # (.*))?$", source, re.MULTILINE)
+            name = f"{kind.__name__}.{field.name}"
+            note = found and (found[2] or " ".join(line.removeprefix("    # ") for line in found[1].splitlines()))
             yield name, f"{name} = {field.default!r}" + (f"  # {note}" if note else "")

@@ -44,7 +44,8 @@ class EpisodeLimit(Exception):
 class Episodes:
     max_turns: int = 8  # Of the model.
     max_tokens: int = 0  # After the first prompt, with the environment's. 0 is 4 times Sampling.max_new_tokens.
-    timeout_s: float = 300.0  # For one tool call or future, and for an environment's own code between two yields.
+    # For one tool call or future. If your environment's own code takes this long between two yields, the run stops.
+    timeout_s: float = 300.0
     # For a model that knows no tool calls: text between these two marks goes to the only tool, and ends the turn.
     call_marks: tuple[str, ...] = ()
 

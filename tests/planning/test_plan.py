@@ -18,7 +18,7 @@ from cooper_jax.launch import train
 from cooper_jax.nn.families import architecture_of
 from cooper_jax.parallel.chips import Slice
 from cooper_jax.planning.measuring import measure
-from cooper_jax.planning.plan import lower_run
+from cooper_jax.planning.plan import Plan, lower_run
 from cooper_jax.planning.programs import Program
 from cooper_jax.roles import engine
 from cooper_jax.sampling import sampler
@@ -203,6 +203,14 @@ def estimate(capsys, config, *target):
     jax.devices()  # Or the plan would settle their number for all later tests.
     assert main(["plan", config, *target, "--estimate", "--json"]) == 0
     return json.loads(capsys.readouterr().out)
+
+
+def test_a_long_name_stays_apart_from_its_shape(capsys, monkeypatch):
+    programs = {"assistant or scorer: decode": {"exact": False, "bytes": 1, "shape": "2048 rows"}}
+    result = Plan(None, "h100", True, {"fsdp": 1}, True, 2, 3, {"policy": {"bytes": 1, "source": "mine"}}, programs, [])
+    monkeypatch.setattr("cooper_jax.planning.make_plan", lambda *_: result)
+    assert main(["plan", "cooper_tiny", "--gpu", "h100"]) == 0
+    assert "assistant or scorer: decode  2048 rows" in capsys.readouterr().out
 
 
 def test_an_estimate_counts_the_assistant_and_says_what_it_is(capsys):
