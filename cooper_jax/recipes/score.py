@@ -51,6 +51,7 @@ class Score:
 
 
 def with_bonus(first: np.ndarray, second: np.ndarray, bonus: float) -> np.ndarray:
+    """Without `credit_first`, the bonus weighs second attempts 1 + bonus times as much."""
     return second + bonus * (second - first)
 
 

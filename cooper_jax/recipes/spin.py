@@ -48,6 +48,7 @@ class SpinRecipe:
     def step(self, problems: Sequence[Problem], seed: int) -> Metrics:
         config, phase = self.config, self.setup.schedule.phase
         if phase.step == 0:
+            # The policy is now its own opponent, so the expected gradient is that of fine-tuning, scaled.
             self.opponent.reset(self.policy)
             self.policy.restart_optimizer()
         rollouts = self.opponent.sample(problems, 1, config.sampling, seed)

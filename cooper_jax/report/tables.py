@@ -16,7 +16,7 @@ NO_INTERVAL = (None, None)
 
 
 def table_files(arms: Sequence[Arm], comparison: Comparison) -> dict[str, str]:
-    """The text of each file, by its path within a folder."""
+    """The text of each file, by its path within a folder. Other files in that folder are left alone."""
     scores, differences = comparison.arms, comparison.differences
     return {
         "summary.json": json.dumps(comparison.as_json(), indent=2) + "\n",

@@ -33,7 +33,7 @@ def hausdorff(path: np.ndarray, other: np.ndarray) -> float:
 
 def rmse(path: np.ndarray, other: np.ndarray) -> float:
     """Between matching points. Paths with different numbers of points are first resampled by arc length."""
-    if len(path) != len(other):
+    if len(path) != len(other):  # This resampling is our choice, not the paper's.
         path, other = (_resampled(each, max(len(path), len(other))) for each in (path, other))
     return float(np.sqrt(np.mean(np.sum((path - other) ** 2, axis=1))))
 

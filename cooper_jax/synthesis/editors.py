@@ -25,6 +25,7 @@ class Editor(NamedTuple):
     answer_alone: Edit = _never
 
 
+# A new domain also needs its decoys in decoys.py, and an entry in gating/referral.py.
 EDITORS: dict[Domain, Editor] = {
     "maths": Editor(
         lambda attempt, rng, others: edits.edit_answer(attempt, rng),

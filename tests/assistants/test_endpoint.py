@@ -314,6 +314,10 @@ def test_choose_says_when_the_server_has_no_log_probabilities(server):
 @pytest.mark.slow
 @pytest.mark.skipif("COOPER_TEST_ENDPOINT" not in os.environ, reason="set COOPER_TEST_ENDPOINT to a server of yours")
 def test_a_real_server():
+    """Start one, as with `llama-server -m SmolLM2-135M-Instruct.gguf --host 127.0.0.1 --port 8080`.
+
+    Then run this test with COOPER_TEST_ENDPOINT=http://127.0.0.1:8080/v1 and `-m slow`.
+    """
     endpoint = Endpoint(os.environ["COOPER_TEST_ENDPOINT"])
     questions = ["What is the capital of France?", "What is the capital of Italy?"]
     france, italy = endpoint.reply(questions, temperature=0.0, max_new_tokens=24, seed=0)

@@ -47,6 +47,7 @@ def decoder(config: Config, windows: Sequence[int] = (0,), turns_partly: bool = 
 
     longest = config["max_position_embeddings"]
     if rope["rope_type"] == "longrope":
+        # Past its original length the frequencies change, so every cached key would be wrong.
         longest = min(longest, rope["original_max_position_embeddings"])
     elif rope["rope_type"] == "yarn":  # Qwen's own advice is to add YaRN, and to leave the length as it is.
         longest = max(longest, int(rope["factor"] * rope["original_max_position_embeddings"]))

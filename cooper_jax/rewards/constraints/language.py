@@ -17,6 +17,7 @@ def is_in(text: str, language: str) -> bool:
 
 
 def may_be_english(text: str) -> bool:
+    """A reply that is too short to identify passes as English."""
     language, probability = _likeliest(text)
     return language == "en" or probability < _SURE
 
