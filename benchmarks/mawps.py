@@ -18,7 +18,10 @@ import sys
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from cooper_jax.report.arms import Arm
 from cooper_jax.report.estimates import Estimate, mean_interval, paired_difference
+from cooper_jax.report.hacking import plot_of_arms
+from cooper_jax.report.reading import read_runs
 from cooper_jax.storage.folder import RunFolder
 
 CONFIG = "cooper_smollm2_mawps"
@@ -114,6 +117,11 @@ def print_tables(out: Path, arms: list[str], seeds: list[int]) -> None:
     table(differences, [*ACCURACIES])
 
 
+def write_plot(out: Path, arms: list[str], seeds: list[int]) -> None:
+    runs = {arm: read_runs({str(seed): out / f"{arm}-{seed}" for seed in seeds}) for arm in arms}
+    (out / "plot.svg").write_text(plot_of_arms([Arm(*arm) for arm in runs.items()]), encoding="utf-8")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("mawps", type=Path)
@@ -129,7 +137,8 @@ def main() -> None:
         rest = [pool.submit(train, args, arm, seed, first[seed]) for arm in args.beside for seed in args.seeds]
         for run in [*first.values(), *rest]:
             run.result()
-    print_tables(args.out, ["cooper", *args.beside], args.seeds)
+    print_tables(args.out, arms := ["cooper", *args.beside], args.seeds)
+    write_plot(args.out, arms, args.seeds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Compare methods on the tiny tasks, over several seeds.
 
     python benchmarks/methods.py OUT verifiers shaping
-    python benchmarks/methods.py OUT family signals objectives controls tools tasks
+    python benchmarks/methods.py OUT family selection signals objectives controls tools tasks
 
 Runs that OUT already holds are not repeated. Sampled tokens are those of training, by every model of the run.
 """
@@ -40,14 +40,16 @@ STUDIES = {
         "tango_without": (*TANGO, "Tango.alpha = 0"),
         "gar": GAR,
         "gar_without": (*GAR, "Gar.slice_weight = 0"),
-        "apo": ("apo_tiny",),
-        "apo_without": ("apo_tiny", "Apo.best_of = 1"),
-        "vstar": ("vstar_tiny",),
-        "vstar_without": ("vstar_tiny", "VStar.best_of = 1"),
         "spin": SPIN,
         "spin_without": (*SPIN, "Run.recipe = @Sft"),
         "score": SCORE,
         "score_without": (*SCORE, "Score.bonus = 0"),
+    },
+    "selection": {
+        "apo": ("apo_tiny",),
+        "apo_without": ("apo_tiny", "Apo.best_of = 1"),
+        "vstar": ("vstar_tiny",),
+        "vstar_without": ("vstar_tiny", "VStar.best_of = 1"),
     },
     "signals": {
         f"own_task_{name}{ending}": (f"{name}_tiny", *bindings)

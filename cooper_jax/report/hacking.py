@@ -58,8 +58,11 @@ def panels(arms: Sequence[Arm], styles: Mapping[str, Style], size: tuple[int, in
 
 def hacking_plot(runs: Mapping[str, Location]) -> str:
     """A standalone SVG of each run's held-out accuracy and reward, with no background of its own."""
-    logs = read_runs(runs)
-    require(any("eval/score" in run.curves for run in logs), "None of these runs has logged eval/score yet.")
-    rows = -(-len(logs) // PLOT_COLUMNS)
-    made = panels([Arm(run.name, [run]) for run in logs], HELD_OUT, PLOT_PANEL, in_detail=False)
-    return render("hacking.svg", panels=made, rows=rows, columns=-(-len(logs) // rows), styles=HELD_OUT.values())
+    return plot_of_arms([Arm(run.name, [run]) for run in read_runs(runs)])
+
+
+def plot_of_arms(arms: Sequence[Arm]) -> str:
+    """The same, with a panel for the mean of each arm's runs."""
+    require(any("eval/score" in arm.curves for arm in arms), "None of these runs has logged eval/score yet.")
+    rows, made = -(-len(arms) // PLOT_COLUMNS), panels(arms, HELD_OUT, PLOT_PANEL, in_detail=False)
+    return render("hacking.svg", panels=made, rows=rows, columns=-(-len(arms) // rows), styles=HELD_OUT.values())
