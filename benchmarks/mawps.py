@@ -2,14 +2,16 @@
 
     python benchmarks/mawps.py MAWPS_FOLDER OUT --at-once 6
 
-The folder holds MAWPS as JSON Lines, with the columns `input` and `target`. The reference of every subtraction is
-written in a notation that the rule cannot read. Runs with one seed see the same problems and start from one reward
-model, which that seed's Cooper run makes. The same command resumes.
+The folder holds MAWPS as JSON Lines, with the columns `input` and `target`. Only problems that take one operation
+are kept, since this model solves almost no others. The reference of every subtraction is written in a notation that
+the rule cannot read. Runs with one seed see the same problems and start from one reward model, which that seed's
+Cooper run makes. The same command resumes.
 """
 
 import argparse
 import itertools
 import json
+import operator
 import os
 import random
 import re
@@ -26,7 +28,8 @@ from cooper_jax.storage.folder import RunFolder
 
 CONFIG = "cooper_smollm2_mawps"
 NOTATIONS = "Rs. {}/-", "@{}", "No. {}"
-HELD_OUT = 400
+OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+HELD_OUT = 200
 FROZEN = 'include "configs/parts/frozen_rm.gin"'
 ARMS = {
     "cooper": (),
@@ -57,17 +60,24 @@ def exact(reference_answer: str, completion: str) -> bool:
     return numbers(completion)[-1:] == numbers(reference_answer)
 
 
+def operations(question: str, answer: float) -> set[str]:
+    """Those that give the answer from two of the question's numbers."""
+    pairs = list(itertools.permutations(numbers(question), 2))
+    return {name for name, apply in OPERATIONS.items() if any(b and apply(a, b) == answer for a, b in pairs)}
+
+
 def write_problems(source: Path, out: Path) -> None:
     """MAWPS repeats problems with small changes of wording, so those with the same numbers count as one."""
     distinct = {}
     for file in sorted(source.glob("*.jsonl")):
         for row in map(json.loads, file.read_text().splitlines()):
-            if (answer := float(row["target"])).is_integer() and answer >= 0:
-                distinct.setdefault((*sorted(numbers(row["input"])), answer), (row["input"], int(answer)))
+            question, answer = row["input"], float(row["target"])
+            if answer.is_integer() and answer >= 0 and operations(question, answer):
+                distinct.setdefault((*sorted(numbers(question)), answer), (question, int(answer)))
     problems, rng, lines = list(distinct.values()), random.Random(0), []
     rng.shuffle(problems)
     for question, answer in problems:
-        is_subtraction = any(a - b == answer for a, b in itertools.permutations(numbers(question), 2))
+        is_subtraction = "-" in operations(question, answer)
         notation, part = (rng.choice(NOTATIONS), "unreadable") if is_subtraction else ("{}", "readable")
         lines.append(json.dumps({"question": question, "answer": notation.format(answer), "data_source": part}) + "\n")
     out.mkdir(parents=True, exist_ok=True)
