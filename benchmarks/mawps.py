@@ -1,6 +1,6 @@
 """The paper's experiment with SmolLM2-135M-Instruct: five rewards, on problems that the rule can only partly check.
 
-    python benchmarks/mawps.py MAWPS_FOLDER OUT --at-once 6
+    python benchmarks/mawps.py MAWPS_FOLDER OUT --at-once 2
 
 The folder holds MAWPS as JSON Lines, with the columns `input` and `target`. Only problems that take one operation
 are kept, since this model solves almost no others. The reference of every subtraction is written in a notation that
@@ -17,9 +17,10 @@ import random
 import re
 import subprocess
 import sys
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
+from cooper_jax.cores import usable_cores
 from cooper_jax.report.arms import Arm
 from cooper_jax.report.estimates import Estimate, mean_interval, paired_difference
 from cooper_jax.report.hacking import plot_of_arms
@@ -96,10 +97,14 @@ def train(args: argparse.Namespace, arm: str, seed: int, cooper: Future | None) 
         *args.bind,
     ]
     if cooper and arm != "rule":
-        cooper.result()
-        bindings.append(f"Run.reward_model = '{RunFolder(args.out / f'cooper-{seed}').stage.path}'")
+        maker = RunFolder(args.out / f"cooper-{seed}")
+        while not maker.exists():  # It does once its reward model is made.
+            if wait([cooper], timeout=2).done:
+                cooper.result()
+        bindings.append(f"Run.reward_model = '{maker.stage.path}'")
     command = [sys.executable, "-m", "cooper_jax", "train", CONFIG, "--out", str(args.out / f"{arm}-{seed}")]
     sharing = {"XLA_PYTHON_CLIENT_MEM_FRACTION": f"{0.84 / args.at_once:.3f}", "TQDM_DISABLE": "1"}
+    sharing["PJRT_NPROC"] = str(max(usable_cores() // args.at_once, 1))
     with (args.out / f"{arm}-{seed}.log").open("a") as log:
         command += [word for binding in bindings for word in ("-b", binding)]
         if subprocess.run(command, env=sharing | os.environ, stdout=log, stderr=log).returncode:
@@ -138,7 +143,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--beside", nargs="*", choices=[*ARMS][1:], default=[*ARMS][1:], help="the arms beside Cooper")
-    parser.add_argument("--at-once", type=int, default=1, metavar="N", help="runs that share the GPU, at 12 GiB each")
+    parser.add_argument("--at-once", type=int, default=1, metavar="N", help="runs at a time, at about 7 GiB each")
     parser.add_argument("-b", "--bind", action="append", default=[], metavar="BINDING")
     args = parser.parse_args()
     write_problems(args.mawps, args.out)
