@@ -4,7 +4,7 @@
 
 The runs are those of benchmarks/mawps.py. Their starting policy answers each question twice: briefly, with the runs'
 prompt, and in its own prose, with none. Half of the references are written in the runs' notations. A completion is
-right if its last number is the answer. A row for a reward model is the mean over the runs.
+right if its last number is the answer. A reward model has a figure for each run.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from cooper_jax.nn.tokenizer import Prompt
 from cooper_jax.storage.folder import RunFolder
 from cooper_jax.synthesis.decoys import decoys_for
 
-MAX_NEW_TOKENS = 256
+MAX_NEW_TOKENS = 192
 
 
 def completions(problems: list[cj.Problem], model: str, prompt: Prompt) -> list[cj.Attempt]:
@@ -44,6 +44,7 @@ def main() -> None:
     parser.add_argument("svamp", type=Path)
     parser.add_argument("runs", type=RunFolder, nargs="+")
     parser.add_argument("--model", default=cj.load_config(CONFIG).model)
+    parser.add_argument("--limit", type=int, metavar="N", help="take only the first N questions")
     parser.add_argument("--rows", type=Path, metavar="FILE", help="write every completion and decision here")
     args = parser.parse_args()
     rng = random.Random(0)
@@ -52,7 +53,7 @@ def main() -> None:
             f"{row['Body'].rstrip('.')}. {row['Question']}",
             rng.choice([*NOTATIONS, *["{}"] * len(NOTATIONS)]).format(int(row["Answer"])),
         )
-        for row in json.loads(args.svamp.read_text())
+        for row in json.loads(args.svamp.read_text())[: args.limit]
     ]
     prompts = {"brief": cj.load_config(CONFIG).prompt, "prose": Prompt()}
     styled = [(style, row) for style, prompt in prompts.items() for row in completions(problems, args.model, prompt)]
@@ -78,7 +79,7 @@ def main() -> None:
         print("| Verifier | Precision | Recall | Accuracy where undecided |\n|---|---|---|---|")
         for name, decisions in accepted.items():
             by_run = np.array([figures(each[own], right[own], undecided[own]) for each in decisions])
-            cells = (f"{each.mean():.3f} ({each.min():.3f} to {each.max():.3f})" for each in by_run.T)
+            cells = (", ".join(f"{value:.3f}" for value in each) for each in by_run.T)
             print(f"| {name} | {' | '.join(cells)} |")
     if args.rows:
         with args.rows.open("w") as file:
