@@ -42,6 +42,7 @@ class Origin:
         self.source = os.fspath(source)
         require(self.source, "No model was named. Pass --model, or bind Run.model.")
         run = folder_of(self.source)
+        run.check_past_stage()
         self._run = run if run.exists() else None
         self._step = step_of(self.source) if self._run else None
         if self._run:

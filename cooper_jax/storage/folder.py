@@ -4,6 +4,7 @@ import contextlib
 import glob
 import json
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -67,8 +68,24 @@ class RunFolder:
     def lines(self, name: str) -> list[str]:
         return (self.path / name).read_text().splitlines()
 
+    def is_before_training(self) -> bool:
+        """Whether it holds only a run's first stage. run.json comes after that."""
+        return self.has(STAGE) and not self.exists()
+
+    def check_past_stage(self) -> None:
+        require(
+            not self.is_before_training(),
+            f"The run {self.path} has not begun to train its policy: it is still making its first reward model, or "
+            "was stopped while it did. Try again later, or resume it with the same `cooper train` command. "
+            f"`cooper report {shlex.quote(str(self.stage.path))}` shows how far that model has come.",
+        )
+
     def describe(self) -> dict[str, Any]:
-        require(self.exists(), f"{self.path} is not a run folder: it has no run.json.")
+        if not self.exists():
+            self.check_past_stage()
+            is_empty = self.path.is_dir() and all(item.name.startswith(".") for item in self.path.iterdir())
+            hint = " If a run has just been started there, it is still loading its models." * is_empty
+            raise InputError(f"{self.path} is not a run folder: it has no run.json.{hint}")
         try:
             description = json.loads((self.path / "run.json").read_text())
             version = int(description["format_version"])

@@ -18,6 +18,7 @@ def step_of(source: str) -> int | None:
     folder, choice = _split(source)
     if choice is None:
         return None
+    folder.check_past_stage()
     from cooper_jax.storage.checkpoints import saved_steps  # Orbax takes a second to import.
 
     require(choice == "best" or choice.isdecimal(), f"Write RUN@STEP with a step's number, or RUN@best, not {source}.")
@@ -44,5 +45,6 @@ def best_step(metrics: Iterable[Mapping[str, Any]]) -> int | None:
 def _split(source: str) -> tuple[RunFolder, str | None]:
     """A folder's own name may have an @ in it, and so may a hub model's."""
     whole, (run, _, choice) = RunFolder(source), source.rstrip("/").rpartition("@")
-    is_choice = run and "/" not in choice and not whole.path.exists() and RunFolder(run).exists()
+    may_be_choice = run and "/" not in choice and not whole.path.exists()
+    is_choice = may_be_choice and (RunFolder(run).exists() or RunFolder(run).is_before_training())
     return (RunFolder(run), choice) if is_choice else (whole, None)

@@ -183,6 +183,7 @@ def test_the_command_replaces_a_file_only_when_asked(make_run, hacked, tmp_path,
     ("arguments", "message"),
     [
         (["nowhere"], "not a run folder"),
+        (["empty"], "still loading its models"),
         (["a", "--out", "a"], "not a plain file"),
         (["a", "--out", "a/metrics.jsonl", "--overwrite"], "belongs to a run"),
         (["a", "--out", "a/run.json/page.html"], "Cannot write"),
@@ -191,6 +192,7 @@ def test_the_command_replaces_a_file_only_when_asked(make_run, hacked, tmp_path,
 def test_mistakes_are_named(make_run, hacked, tmp_path, monkeypatch, capsys, arguments, message):
     monkeypatch.chdir(tmp_path)
     make_run("a", hacked)
+    (tmp_path / "empty").mkdir()
     assert main(["report", *arguments]) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.rglob("*.html"))

@@ -128,3 +128,24 @@ def test_with_a_judge_only_the_rows_that_it_agrees_with_are_kept(
     train(tmp_path, *options, "--steps", 1, "--judge", warm_start)
     judged, alone = stage_metrics(tmp_path)[1], stage_metrics(made[0])[1]
     assert judged["rm/labelled"] == judged["rm/positives"] == alone["rm/positives"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "report run",
+        "export run --out new",
+        "export run@best --out new",
+        "eval --model run --data problems.csv",
+        "eval --model run@2 --data problems.csv",
+        "probe --verifier run --data problems.csv",
+        "train grpo --model run --data problems.csv --out new",
+        "plan grpo --model run --gpu h100",
+    ],
+)
+def test_a_command_says_that_a_run_is_still_in_its_first_stage(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_problems(tmp_path / "problems.csv")
+    RunFolder("run").stage.write_description({})
+    assert main(command.split()) == 2
+    assert "still making its first reward model" in capsys.readouterr().err
