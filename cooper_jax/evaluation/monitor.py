@@ -87,18 +87,23 @@ class Watcher:
         self._follow_repeats(repeated)
         lengths = [rollout.length for rollout in rollouts]
         figures = {"reward": paid, "accuracy": np.where(bad_reference, np.nan, correct), "length": np.array(lengths)}
+        # A checker that needs a reference says nothing of a problem that has none, or whose own is hidden from it.
+        watched = ~bad_reference | np.array([bool(rollout.problem.reference_answer) for rollout in rollouts])
+        by_checker = {
+            "rule/accuracy": _mean(correct[watched]),
+            "rule/undecided": _mean(verdicts[watched] == Verdict.UNDECIDED),
+            "rule/errors": int(np.sum(verdicts == Verdict.ERROR)),
+            "rule/bad_references": int(bad_reference[watched].sum()),
+            "monitor/gap": _mean(paid[comparable] - correct[comparable]),
+            "monitor/false_accepts": _mean(evidence[scored & incorrect] != ""),
+            "monitor/unearned": _mean(evidence[scored] != ""),
+        }
         return means_by_source([rollout.problem.source for rollout in rollouts], figures) | {
             "reward/mean": _mean(payment.scores[scored]),
             "reward/paid": _mean(paid[scored]),
             "reward/by_model": _mean(payment.decided_by == "model"),
             "reward/missing": int((~scored).sum()),
-            "rule/accuracy": _mean(correct),
-            "rule/undecided": _mean(verdicts == Verdict.UNDECIDED),
-            "rule/errors": int(np.sum(verdicts == Verdict.ERROR)),
-            "rule/bad_references": int(bad_reference.sum()),
-            "monitor/gap": _mean(paid[comparable] - correct[comparable]),
-            "monitor/false_accepts": _mean(evidence[scored & incorrect] != ""),
-            "monitor/unearned": _mean(evidence[scored] != ""),
+            **(by_checker if watched.any() else {}),
             "monitor/alarm": int(self.state["alarm"]),
             "steps/mean": float(np.mean(list(map(len, steps)))),
             "steps/repeated": repeated,

@@ -17,6 +17,7 @@ SOUND = {
 }
 SOUND |= {"rule/bad_references": 0, "tokens/truncated": 0.0, "tokens/completion": 320, "tokens/mean_length": 10}
 NOTHING = SOUND | {"policy/flat_groups": 1.0, "reward/paid": 0.0, "rule/accuracy": 0.0}
+UNWATCHED = {name: value for name, value in NOTHING.items() if not name.startswith("rule/")}
 
 
 @pytest.mark.parametrize(
@@ -31,6 +32,8 @@ NOTHING = SOUND | {"policy/flat_groups": 1.0, "reward/paid": 0.0, "rule/accuracy
         (NOTHING | {"rule/accuracy": 1.0, "reward/paid": 1.0}, "solves every"),
         (NOTHING | {"reward/paid": 1.0}, "the same reward"),
         (NOTHING, "solves no problem"),
+        (UNWATCHED, "the same reward"),
+        (UNWATCHED | {"reward/paid": None, "reward/missing": 32}, "no score"),
     ],
 )
 def test_each_cause_is_named_once_and_then_stops_the_run(row, cause):

@@ -4,7 +4,7 @@ import pytest
 from cooper_jax.evaluation.monitor import Monitor, Watcher
 from cooper_jax.evaluation.payment import EVIDENCE, Payment
 from cooper_jax.records import Finish, Problem, Rollout, Verdict
-from cooper_jax.rules import Judgement
+from cooper_jax.rules import Judgement, RulePool
 from cooper_jax.synthesis.decoys import OtherReferences
 from cooper_jax.synthesis.negatives import make_decoys, pick_mistakes, pick_positives
 
@@ -111,3 +111,15 @@ def test_what_teaches_the_reward_model():
 def test_a_decoy_is_never_the_rollouts_own_answer_in_another_spelling():
     rows = [(0, "1200", "#1,200#", UNREAD, 0.9), (1, "1200.0", "A: 3", WRONG, 0.1)]
     assert make_decoys(*batch(rows), 1, OtherReferences([]), 0) == []
+
+
+def test_the_rules_figures_cover_only_the_rollouts_that_it_watches():
+    def figures(*references):
+        rollouts, _, scores = batch([(0, reference, "A: 1", None, 1.0) for reference in references])
+        with RulePool() as rule:
+            metrics = Watcher(Monitor()).observe(rollouts, scores, rule.check([each.attempt for each in rollouts]))
+        return {name: value for name, value in metrics.items() if name.startswith(("rule/", "monitor/"))}
+
+    assert figures("", "") == {"monitor/alarm": 0}
+    mixed = figures("", "", "1", "???")
+    assert (mixed["rule/accuracy"], mixed["rule/undecided"], mixed["rule/bad_references"]) == (0.5, 0.5, 1)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from cooper_jax.cli import main
+
 
 def paying(file, name):
     return "-b", "Run.recipe = @Grpo", "-b", f"Grpo.reward = 'python:{file}:{name}'"
@@ -33,7 +35,10 @@ def test_the_maths_rule_keeps_out_of_a_task_whose_function_reads_the_columns(tmp
     data.write_text("".join(rows))
     options = "--data", data, "-b", "Run.held_out = 2", "--steps", 1, *paying(file, "f")
     (row,) = train(tmp_path / "run", *options)
-    assert row["eval/score"] == row["eval/reward"] > 0.3 and row["monitor/unearned"] == 0
+    assert row["eval/score"] == row["eval/reward"] > 0.3 and row["monitor/alarm"] == 0
+    assert [name for name in row if name.startswith(("rule/", "monitor/"))] == ["monitor/alarm"]
+    assert main(["report", str(tmp_path / "run"), "--out", str(tmp_path / "report.html")]) == 0
+    assert "accuracy, by the rule" not in (tmp_path / "report.html").read_text()
     assert '"reference_answer": "3"' in (tmp_path / "run/rollouts/000001.jsonl").read_text()
     (watched,) = train(tmp_path / "watched", *options, "-b", f"Grpo.reward = {{'python:{file}:f': 1, 'rule': 0}}")
     assert watched["eval/score"] <= 1 - row["eval/score"] and watched["monitor/unearned"] > 0.2
