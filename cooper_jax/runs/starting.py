@@ -133,7 +133,11 @@ def _make_reward_model(stage: Run, folder: RunFolder, setup: Setup, engine: ingr
             return
     typing.cast(Staged, setup.run.recipe).check(setup)
     data = Data(*split_for_stage(without_questions(setup.records, setup.held_out), stage, setup.rule))
-    log.info("No reward model was named, so this run first makes one, in %s.", folder.stage.path)
+    log.info(
+        "No reward model was named, so this run first makes one, in %s. The scores of this first stage are the reward "
+        "model's, not the policy's.",
+        folder.stage.path,
+    )
     inner, course = set_up(stage, setup.placement, setup.rule, data)
     if signals := _fit(folder.stage, inner, course, engine, identity.as_gin(stage)):
         raise Interrupted("Stopped once the reward model was made and saved. The same command resumes.", signals[0])
@@ -144,6 +148,7 @@ def _make_reward_model(stage: Run, folder: RunFolder, setup: Setup, engine: ingr
             "Bootstrap.learning_rate, in a new run.",
             accuracy,
         )
+    log.info("The reward model is made, and the policy's training begins. From here on, eval/score is the policy's.")
     gc.collect()  # Its models leave the devices before the run's own arrive.
     engine.least_free.clear()
 

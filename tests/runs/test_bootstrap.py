@@ -1,7 +1,9 @@
 """A Cooper run that is given no reward model makes its own."""
 
+import contextlib
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -42,7 +44,11 @@ def made(tmp_path_factory, train, options):
         if not (out / "run.json").exists():
             seen.update(row.question for row in rows)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        open(out.parent / "made.log", "w") as log,
+        contextlib.redirect_stderr(log),
+    ):
         patch.setattr(Policy, "sample", lambda self, rows, *rest: note(rows) or sample(self, rows, *rest))
         patch.setattr(VerifyRM, "encode", lambda self, rows: note(rows) or encode(self, rows))
         return out, train(out, *options), seen
@@ -50,6 +56,13 @@ def made(tmp_path_factory, train, options):
 
 def stage_metrics(run):
     return [{k: v for k, v in row.items() if not k.startswith("time/")} for row in RunFolder(run).stage.metrics()]
+
+
+def test_the_log_says_whose_scores_each_stage_shows(made):
+    told = re.findall(
+        r"are the reward model's|Step \d+|the policy's training begins", (made[0].parent / "made.log").read_text()
+    )
+    assert told == ["are the reward model's", "Step 0", "Step 6", "the policy's training begins", "Step 0", "Step 2"]
 
 
 def test_the_stage_trains_a_model_that_the_run_then_co_trains(made, placement, tmp_path, capsys):
