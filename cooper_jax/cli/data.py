@@ -162,7 +162,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     for field, column in report["columns"].items():
         yield f"  {field:<20} <- {_brief(column)}"
     if report["other_columns"]:
-        yield f"  {'not read':<23} {_brief(', '.join(report['other_columns']))}"
+        yield f"  {'other columns':<23} {_brief(', '.join(report['other_columns']))}"
+        yield f"  {'':<23} (not shown to the model; your own reward or environment can read them)"
     for number, row in enumerate(report["examples"], 1):
         yield f"\nRecord {number}"
         yield from (f"  {_brief(field):<20} {_brief(value)}" for field, value in row.items())

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import re
+import traceback
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -34,6 +35,11 @@ class Result(NamedTuple):
     parts: Mapping[str, float] = {}
     failure: str = ""
     undecided: bool = False  # It returned None, as a checker may.
+    place: str = ""  # Where in the user's file it raised.
+
+    @property
+    def fault(self) -> str:
+        return f"{self.failure} at {self.place}" if self.place else self.failure
 
 
 def alone(work: Callable[[Sequence[Attempt]], list[Result]], attempts: Sequence[Attempt]) -> list[Result]:
@@ -72,9 +78,7 @@ class FunctionScorer:
             self._streak = self._streak + 1 if result.failure else 0
             self.failures += bool(result.failure)
             if result.failure and self.failures == 1:
-                log.warning(
-                    "%s failed: %s. Such rows get no score; only this one is logged.", self.name, result.failure
-                )
+                log.warning("%s failed: %s. Such rows get no score; only this one is logged.", self.name, result.fault)
             for name, value in result.parts.items():
                 parts[name].append(value)
         self.parts = {f"{self.name.rpartition(':')[2]}/{name}": float(np.mean(row)) for name, row in parts.items()}
@@ -82,9 +86,7 @@ class FunctionScorer:
         is_down = self._streak >= len(results) and len(questions) >= QUESTIONS_TO_FAIL
         if results and (is_down or self._streak >= min(self.calls, FAILURES_IN_A_ROW)):
             which = "all" if self._streak == self.calls else "the last"
-            raise RunError(
-                f"{self.name} failed on {which} {self._streak} completions, last with {results[-1].failure}."
-            )
+            raise RunError(f"{self.name} failed on {which} {self._streak} completions, last with {results[-1].fault}.")
         return results
 
     def score_regardless(self, attempts: Sequence[Attempt]) -> np.ndarray:
@@ -102,7 +104,7 @@ class FunctionScorer:
         is_a_failed_search = re.search("None|IndexError|ValueError|DecodeError|AssertionError", result.failure)
         require(
             len(failures) > 1 or is_a_failed_search,
-            f"{self.name} fails on the first row whatever the completion is: {result.failure}. {ACCEPTED} It returns "
+            f"{self.name} fails on the first row whatever the completion is: {result.fault}. {ACCEPTED} It returns "
             f"{self.RETURNS} for each completion.",
         )
 
@@ -154,13 +156,22 @@ class FunctionScorer:
 
     def read(self, output: Any) -> Result:
         if isinstance(output, BaseException):
-            return Result(failure=_HUNG if isinstance(output, Hung) else repr(output))
+            return Result(
+                failure=_HUNG if isinstance(output, Hung) else repr(output), place=_place(output, self.function)
+            )
         if output is None and self.signature.form == "trl":
             return Result(self.abstention)
         figures = _numbers(output if isinstance(output, Mapping) else {"score": output})
         if "score" not in figures:
             return Result(failure=f"it returned {output!r:.80}")
         return Result(figures.pop("score"), figures)
+
+
+def _place(error: BaseException, function: Callable[..., Any]) -> str:
+    """The last line that ran in the function's own file, though a library that it called may have raised."""
+    file = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", "")
+    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == file]
+    return f"line {lines[-1]} of {os.path.basename(file)}" if lines else ""
 
 
 def _under_each_alias(attempt: Attempt) -> list[Attempt]:

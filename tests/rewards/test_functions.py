@@ -144,3 +144,15 @@ def test_a_child_process_does_not_print_into_the_json(tmp_path, jsonl, capfd):
     assert main(["verify", str(file), "--verifier", f"python:{tmp_path}/f.py:f", "--json"]) == 0
     printed = capfd.readouterr()
     assert json.loads(printed.out)["mean_score"] == 0.25 and "hello" in printed.err
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_a_failure_names_its_line_in_the_users_file(kind, tmp_path, caplog):
+    lines = "import json", "def helper(level):", "    return json.loads(level)", f"{kind} f(completion, level):"
+    (tmp_path / "mine.py").write_text("\n".join([*lines, "    return helper(level)"]))
+    scorer = load_scorer(f"python:{tmp_path}/mine.py:f", None)
+    with pytest.raises(InputError, match=r"TypeError.* at line 3 of mine\.py"):
+        scorer.try_on(PROBLEM)
+    with pytest.raises(RunError, match=r"at line 3 of mine\.py"):
+        scorer.score(ATTEMPTS)
+    assert "at line 3 of mine.py" in caplog.text
