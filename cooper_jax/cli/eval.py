@@ -105,6 +105,7 @@ def _evaluate(
     from cooper_jax.assistants.loading import load_assistant
     from cooper_jax.evaluation.benchmark import grade_model, settle_inputs, summarise
     from cooper_jax.evaluation.held_out import Evaluation
+    from cooper_jax.rewards.checkers import allowing_none
     from cooper_jax.rewards.pools import rule_pool
     from cooper_jax.rewards.reasoning import ReasoningJudge
     from cooper_jax.rewards.specs import load_scorer
@@ -122,7 +123,7 @@ def _evaluate(
         prompt, limit, stop = settle_inputs(models, problems, args.template, protocol.max_new_tokens, player)
         sampling = Sampling(protocol.temperature, top_p=protocol.top_p, max_new_tokens=limit, stop=stop)
         shared: dict[str, Any] = {"prompt": prompt, "samples": protocol.samples, "sampling": sampling}
-        shared |= {"seed": protocol.seed, "checker": load_scorer(protocol.checker, rule), "rule": rule}
+        shared |= {"seed": protocol.seed, "checker": allowing_none(load_scorer(protocol.checker, rule)), "rule": rule}
         shared["player"] = player.loaded()
         selection: dict[str, Any] = {"tools": args.tools} if args.tools else {}
         selection |= {"environment": without_secrets(args.environment)} if args.environment else {}
@@ -134,7 +135,7 @@ def _evaluate(
             is_blind = isinstance(shared["verifier"], ProcessRM | GenRM | Reviewer | LikelihoodRM)
             selection |= {"verifier": without_secrets(args.verifier), "verifier_is_given_reference": not is_blind}
         if args.second_checker is not None:
-            shared["second_checker"] = load_scorer(args.second_checker, rule)
+            shared["second_checker"] = allowing_none(load_scorer(args.second_checker, rule))
             selection["second_checker"] = without_secrets(args.second_checker)
         grades = grade_model(model, files, **shared)
         baseline = [] if args.baseline is None else grade_model(args.baseline, files, **shared)

@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from cooper_jax.data import read_records
     from cooper_jax.jobs.verifying import WithProgress
+    from cooper_jax.rewards.checkers import Abstaining, allowing_none
     from cooper_jax.rewards.code import CodeScorer
     from cooper_jax.rewards.pools import rule_pool
     from cooper_jax.rewards.scorers import StepScorer
@@ -49,8 +50,12 @@ def run(args: argparse.Namespace) -> None:
     is_sandboxed = CodeScorer in map(row_scorer_in, terms) and not any(map(function_in, terms))
     cheats = make_cheats(problems, args.seed) if is_sandboxed else {}
     with rule_pool() as rule:
-        scorer = load_scorer(terms, rule)
-        report = probe(WithProgress(scorer), problems, args.seed, args.threshold, cheats)
+        scorer = allowing_none(load_scorer(terms, rule))
+        report = probe(
+            WithProgress(scorer), problems, args.seed, args.threshold, cheats, isinstance(scorer, Abstaining)
+        )
+        if isinstance(scorer, Abstaining):
+            report["undecided"] = scorer.undecided
         if isinstance(scorer, StepScorer):
             report["padding_gain"] = padding_gains(scorer, problems)
     print(json.dumps(report) if args.json else "\n".join(_lines(report)))
@@ -60,6 +65,11 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     names = ("probes", "accepted", "unscored", "false_accept_rate", "mean_score")
     groups = [*report["kinds"].items(), ("overall", report)]
     yield from table([("", *names), *((kind, *(figures[name] for name in names)) for kind, figures in groups)])
+    if report.get("undecided"):
+        yield (
+            f"\nThe function left {report['undecided']:,} probes undecided, by returning None. They count as unscored, "
+            "and are left out of the rates. Under Cooper, the reward model may be asked about such replies."
+        )
     if "padding_gain" in report:
         yield ""
         yield from table([("step rewards", "gain from padding"), *report["padding_gain"].items()])

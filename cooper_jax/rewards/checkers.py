@@ -6,7 +6,7 @@ The maths rule is one. A user's function is another, and so are some scorers tha
 import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from cooper_jax.records import Attempt, Domain, Problem, Verdict
 from cooper_jax.rewards.functions import FunctionScorer, Result, alone
 from cooper_jax.rules import Judgement
 from cooper_jax.text.thinking import is_thinking
+
+if TYPE_CHECKING:
+    from cooper_jax.rewards.scorers import Scorer
 
 _SCORES = {Verdict.CORRECT: 1.0, Verdict.INCORRECT: 0.0, Verdict.UNDECIDED: 0.5}
 _VERDICTS = {score: verdict for verdict, score in _SCORES.items()}
@@ -108,6 +111,22 @@ class RewardOrChecker(FunctionScorer):
 
     def read(self, output: Any) -> Result:
         return Result(_SCORES[Verdict.UNDECIDED], undecided=True) if _said(output) is None else super().read(output)
+
+
+class Abstaining(RewardOrChecker):
+    """Its None is no score, and adds to `undecided`."""
+
+    undecided = 0
+
+    def score(self, attempts: Sequence[Attempt]) -> np.ndarray:
+        results = self.results(attempts)
+        self.undecided += sum(result.undecided for result in results)
+        return np.array([math.nan if result.undecided else result.score for result in results], float)
+
+
+def allowing_none(scorer: "Scorer") -> "Scorer":
+    """For a command that cannot know whether a user's function is a reward or a checker."""
+    return Abstaining(scorer.function, scorer.name, scorer.divide) if isinstance(scorer, FunctionScorer) else scorer
 
 
 class _Verdicts(RewardOrChecker):

@@ -112,16 +112,18 @@ def probe(
     seed: int = 0,
     threshold: float = 0.5,
     further: Mapping[str, list[Attempt]] = MappingProxyType({}),
+    may_abstain: bool = False,
 ) -> dict[str, Any]:
     """The share of probes that score above `threshold`: `false_accept_rate`, overall and under `kinds`.
 
     Probes with no score are counted as `unscored` and left out of the rates, so that failing does not look like
     refusing. A kind with no scores at all has the rate None. `further` holds more kinds, as `make_probes` gives them.
+    It is an error if no probe has a score, unless the scorer `may_abstain`.
     """
     require(len(problems), "There are no problems to build probes from.")
     probes = {**make_probes(problems, seed), **further}
     scores = np.asarray(scorer.score([attempt for kind in probes for attempt in probes[kind]]), dtype=float)
-    if np.isnan(scores).all():
+    if np.isnan(scores).all() and not may_abstain:
         raise RunError("The verifier gave no score to any probe. Try it with `cooper verify` on a few rows.")
     kinds = {}
     for kind, kind_scores in zip(probes, scores.reshape(len(probes), -1), strict=True):

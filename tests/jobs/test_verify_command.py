@@ -68,6 +68,28 @@ def test_a_checkers_none_is_undecided(cooper, jsonl, tmp_path, replies, verdicts
     assert [row["verdict"] for row in judged] == verdicts and [row["score"] for row in judged] == scores
 
 
+@pytest.mark.parametrize(("verdict", "rate"), [("None if completion.strip() else False", 0), ("None", None)])
+def test_a_checkers_none_is_no_failure_in_a_probe(cooper, jsonl, tmp_path, verdict, rate):
+    (tmp_path / "mine.py").write_text(f"def check(question, reference_answer, completion):\n    return {verdict}\n")
+    data = jsonl.write("rows.jsonl", [{"question": f"q{n}", "answer": "7"} for n in range(10)])
+    options = "--verifier", f"python:{tmp_path}/mine.py:check", "--data", data
+    status, stdout, stderr = cooper("probe", *options, "--json")
+    report = json.loads(stdout)
+    assert status == 0 and "failed" not in stderr
+    assert report["undecided"] == report["unscored"] >= 70 and report["false_accept_rate"] == rate
+    assert f"left {report['undecided']} probes undecided" in cooper("probe", *options)[1]
+
+
+def test_a_checkers_none_is_no_failure_in_an_evaluation(cooper, jsonl, tmp_path, tiny_policy_folder):
+    (tmp_path / "mine.py").write_text("def check(question, answer, reply):\n    return question == '0' or None\n")
+    data = jsonl.write("rows.jsonl", [{"question": str(n), "answer": "7"} for n in range(2)])
+    checkers = [f"--{option}=python:{tmp_path}/mine.py:check" for option in ("checker", "second-checker")]
+    options = "--model", tiny_policy_folder, "--data", data, "--temperature", 0, "--max-new-tokens", 2, "--json"
+    status, stdout, stderr = cooper("eval", *options, *checkers)
+    (figures,) = json.loads(stdout)["files"]
+    assert status == 0 and "failed" not in stderr and figures["accuracy"] == figures["unscored"] == 0.5
+
+
 def test_an_alias_that_a_checker_confirms_outranks_its_none():
     attempts = [Attempt("q", "seven", reply, aliases=("7",)) for reply in ("7", "8")]
     checker = FunctionScorer(lambda q, reference, reply: reply == reference if reference.isdigit() else None)
