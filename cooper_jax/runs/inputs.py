@@ -38,7 +38,7 @@ def load_data(run: Run, tokenizer: Tokenizer, seen: set[str]) -> Data:
     if run.eval_data:
         others, seen = _read(run, run.eval_data, tokenizer, is_new=True), seen | keys_of(records)
         counts = zip(others.items(), _equal_parts(run.held_out, len(others)), strict=True)
-        chosen = [row for (name, rows), count in counts for row in _at_most(_unseen(rows, seen, name), count, name)]
+        chosen = [row for (name, rows), count in counts for row in _to_evaluate(rows, seen, count, name)]
         return _data(run, files, records, _with_copies(_joined(others), chosen)[1] if len(others) > 1 else chosen)
     counts = zip(files.items(), _equal_parts(run.held_out, len(files)), strict=True)
     splits = [_split(rows, seen, count, name) for (name, rows), count in counts]
@@ -83,10 +83,21 @@ def _equal_parts(total: int, parts: int) -> list[int]:
 
 
 def _split(records: list[Any], seen: set[str], wanted: int, source: str) -> tuple[list[Any], list[Any]]:
-    count, fresh = _share_to_hold_out(records, wanted, source), _unseen(records, seen, source)
+    questions = _count_questions(records, up_to=5 * wanted)
+    require(questions > 1, f"{source} has one question, so none can be held out. Bind Run.held_out = 0 or add more.")
+    count, fresh = max(min(wanted, questions // 5), 1), _unseen(records, seen, source)
+    available = _count_questions(fresh, up_to=count + 1)
+    if min(count, available) < wanted:
+        reason = "A model of this run has trained on all the others."
+        if available >= count:
+            reason = f"The file has {questions}, and a run holds out at most a fifth of them."
+        log.info(
+            "Holding out %d of the questions in %s, though Run.held_out asks for %d of them. %s",
+            *(min(count, available), source, wanted, reason),
+        )
     if len(fresh) == len(records):
         return split_by_question(records, count)
-    held_out = split_by_question(fresh, count)[1] if _count_questions(fresh, up_to=count + 1) > count else fresh
+    held_out = split_by_question(fresh, count)[1] if available > count else fresh
     return without_questions(records, held_out), held_out
 
 
@@ -114,20 +125,16 @@ def _short_enough(run: Run, problems: list[Problem], source: str, tokenizer: Tok
     return kept
 
 
-def _share_to_hold_out(records: Sequence[Any], wanted: int, source: str) -> int:
-    questions = _count_questions(records, up_to=5 * wanted)
-    require(questions > 1, f"{source} has one question, so none can be held out. Bind Run.held_out = 0 or add more.")
-    count = max(min(wanted, questions // 5), 1)
-    if count < wanted:
-        log.info("%s has only %d questions, so %d are held out, not %d.", source, questions, count, wanted)
-    return count
-
-
-def _at_most(rows: list[Any], count: int, source: str) -> list[Any]:
-    if _count_questions(rows, up_to=count + 1) <= count:
-        return rows
-    log.info("Evaluating on %d of the questions in %s: see Run.held_out.", count, source)
-    return split_by_question(rows, count)[1]
+def _to_evaluate(rows: list[Any], seen: set[str], wanted: int, source: str) -> list[Any]:
+    """Of a file that is only evaluated on."""
+    fresh = _unseen(rows, seen, source)
+    available = _count_questions(fresh, up_to=wanted + 1)
+    reasons = ["Run.held_out allows no more."] * (available > wanted)
+    if left_out := len(rows) - len(fresh):
+        reasons.append(f"A model of this run trains or has trained on {left_out} of its rows, so those are left out.")
+    if reasons:
+        log.info("Evaluating on %d of the questions in %s. %s", min(wanted, available), source, " ".join(reasons))
+    return split_by_question(fresh, wanted)[1] if available > wanted else fresh
 
 
 def _unseen(rows: Sequence[Any], seen: set[str], source: str) -> list[Any]:
@@ -137,11 +144,6 @@ def _unseen(rows: Sequence[Any], seen: set[str], source: str) -> list[Any]:
         f"Every question of {source} is one that this run trains on, or that a model of it was trained on, so none is "
         "held out. Bind Run.eval_data to a file of other questions, or Run.held_out = 0 to train without evaluating.",
     )
-    if len(fresh) < len(rows):
-        log.info(
-            "%d of the %d rows of %s cannot be held out, since a model of this run trains or has trained on them.",
-            *(len(rows) - len(fresh), len(rows), source),
-        )
     return fresh
 
 

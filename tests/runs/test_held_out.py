@@ -43,6 +43,27 @@ def test_held_out_questions_are_new_to_every_model_and_stay_the_same(tmp_path, t
     assert load_data_again(run, tokenizer, keys(held_out))[:2] == (records, held_out)
 
 
+@pytest.mark.parametrize(
+    ("setting", "wanted", "trained", "count", "reason"),
+    [
+        ("data", 500, 0, 20, "a fifth"),
+        ("data", 500, 50, 20, "a fifth"),
+        ("data", 500, 86, 14, "all the others"),
+        ("eval_data", 500, 86, 14, "86 of its rows"),
+        ("eval_data", 10, 86, 10, "Run.held_out"),
+    ],
+)
+def test_one_message_gives_the_final_count(tmp_path, tokenizer, monkeypatch, setting, wanted, trained, count, reason):
+    file, told = sums(tmp_path / "a.jsonl", range(100)), []
+    monkeypatch.setattr("cooper_jax.runs.inputs.log.info", lambda text, *values: told.append(text % values))
+    files = {"Run.data": sums(tmp_path / "b.jsonl", range(100, 105)), f"Run.{setting}": file}
+    run = load_config("grpo_tiny", files | {"Run.held_out": wanted})
+    held_out = load_data(run, tokenizer, keys(read_problems(file)[:trained])).held_out
+    (message,) = told
+    assert len(keys(held_out)) == count and f" {count} of the questions" in message and reason in message
+    assert setting == "eval_data" or "Run.held_out asks for 500" in message
+
+
 def test_an_evaluation_file_loses_the_training_questions(tmp_path, tokenizer):
     files = {
         "Run.data": sums(tmp_path / "a.jsonl", range(20)),
