@@ -1,5 +1,6 @@
 """Hugging Face folders in and out. Weights are read from safetensors only, one shard of the mesh at a time."""
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -108,6 +109,15 @@ def as_stored(key: str, prefix: str) -> str:
     return prefix + key.removeprefix("model.") if key.removeprefix("model.").startswith(_DECODER) else key
 
 
+def write_tensors(tensors: dict[str, np.ndarray], file: Path) -> None:
+    """With the mode of any other new file. safetensors renames a temporary one, which only its owner may read."""
+    file.touch()
+    mode = file.stat().st_mode
+    save_file(tensors, file, metadata={"format": "pt"})
+    with contextlib.suppress(OSError):  # Some mounted buckets and shares have no modes.
+        file.chmod(mode)
+
+
 def write_weights(
     folder: Path, specs: Mapping[str, WeightSpec], weights: Mapping[str, Any], dtype: Any, prefix: str = "model."
 ) -> None:
@@ -125,7 +135,7 @@ def write_weights(
         for name in {names[key] for key in keys}:
             array = np.asarray(weights[name]).astype(dtype, order="C", copy=False)
             tensors |= specs[name].pieces(array)
-        save_file({key: tensors[key] for key in keys}, folder / file, metadata={"format": "pt"})
+        write_tensors({key: tensors[key] for key in keys}, folder / file)
     if split.is_sharded:
         index = {"metadata": split.metadata, "weight_map": split.tensor_to_filename}
         (folder / INDEX).write_text(json.dumps(index, indent=2))

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from cooper_jax.errors import InputError, require
-from cooper_jax.nn.huggingface import as_stored, read_json
+from cooper_jax.nn.huggingface import as_stored, read_json, write_tensors
 from cooper_jax.nn.lora import DOWN, KEPT_DOWN, KEPT_UP, UP, Lora, initial_value, is_adapter, is_kept, keep, kept_rank
 from cooper_jax.nn.weights import Weights, WeightSpec
 from cooper_jax.parallel import Placement
@@ -87,7 +87,7 @@ def write_adapter(folder: Path, weights: Weights, lora: Lora, base: str, revisio
         lora = Lora(kept_rank(joined), float(kept_rank(joined)))
     stacks = {as_stored(name, prefix): np.asarray(x, np.float32) for name, x in weights.items() if is_adapter(name)}
     tensors = {key: layer for name, x in stacks.items() for key, layer in zip(_keys(name, len(x)), x, strict=True)}
-    save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
+    write_tensors(tensors, folder / WEIGHTS)
     config: dict[str, Any] = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": lora.rank, "lora_alpha": lora.alpha}
     config |= {"base_model_name_or_path": base, "revision": revision}
     modules = sorted({name.split(".")[-3] for name in stacks})

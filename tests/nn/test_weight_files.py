@@ -18,6 +18,7 @@ import cooper_jax as cj
 from cooper_jax.cli import main
 from cooper_jax.nn.huggingface import INDEX, SINGLE_FILE
 from cooper_jax.nn.lora import Lora
+from cooper_jax.nn.peft import write_adapter
 from cooper_jax.parallel import Hardware
 from cooper_jax.records import Problem
 from cooper_jax.roles import Policy, VerifyRM, exporting
@@ -194,3 +195,15 @@ def test_an_export_gives_the_same_tokens_and_logits_in_transformers_4(family, tm
     np.testing.assert_allclose(
         policy.log_probs([Example(np.array(ids[:1]), np.array(ids[1:]))])[0], log_probs, atol=2e-4
     )
+
+
+@pytest.mark.parametrize("umask", [0o022, 0o007])
+def test_exported_weights_follow_the_umask(tiny_policy_folder, tmp_path, umask):
+    policy, before = Policy.load(tiny_policy_folder), os.umask(umask)
+    try:
+        policy.export(tmp_path / "out")
+        write_adapter(tmp_path / "out", {}, Lora(rank=2), "base", None, "model.")
+    finally:
+        os.umask(before)
+    assert len(list((tmp_path / "out").glob("*.safetensors"))) == 2
+    assert {file.stat().st_mode & 0o777 for file in (tmp_path / "out").iterdir()} == {0o666 & ~umask}
