@@ -81,7 +81,12 @@ def to_train_on(attempts: Sequence[Attempt], excerpt_of: Excerpt) -> list[Attemp
 def count_cuts(inputs: int) -> None:
     """Note inputs that were shortened or left out, for being longer than a model reads."""
     if inputs and not _tally["cuts"]:
-        log.info("Some inputs are longer than a model reads, and are shortened or left out. They are counted as cut.")
+        log.info(
+            "Some inputs are too long for a model, and are shortened or left out. A run counts them in the metric "
+            "tokens/cut_inputs, and `cooper verify` in its report. If there are many, raise that model's max_tokens: "
+            "for a reward model, Bootstrap.max_tokens, or VerifierInput.max_tokens if a run of its own trains it. "
+            "A judge's limit and a model's context cannot be raised."
+        )
     _tally["cuts"] += inputs
 
 

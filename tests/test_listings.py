@@ -57,4 +57,4 @@ def test_a_slow_compilation_is_named(monkeypatch, caplog, patience_s, is_named):
     compiling.announce_slow_compilations()
     with caplog.at_level(logging.INFO, "cooper_jax"):
         jax.jit(ponder).lower(jax.ShapeDtypeStruct((77,), "f")).compile()
-    assert ("Compiling jit(ponder)" in caplog.text) == is_named
+    assert ("compiling a program (ponder)" in caplog.text) == is_named

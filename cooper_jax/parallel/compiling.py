@@ -29,7 +29,8 @@ def announce_slow_compilations() -> None:
 
     def started(event: str, value: float, **details: Any) -> None:
         if event == _EVENT:
-            message = "Compiling %s. Each shape of it is compiled once.", details.get("fun_name", "a program")
+            name = str(details.get("fun_name", "unnamed")).removeprefix("jit(").removesuffix(")")
+            message = "JAX is compiling a program (%s). This wait comes only once for each size of input.", name
             timer = timers[threading.get_ident()] = threading.Timer(PATIENCE_S, log.info, message)
             timer.daemon = True
             timer.start()
