@@ -1,7 +1,9 @@
 """A Cooper run that is given no reward model makes its own."""
 
+import contextlib
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -42,7 +44,11 @@ def made(tmp_path_factory, train, options):
         if not (out / "run.json").exists():
             seen.update(row.question for row in rows)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        open(out.parent / "made.log", "w") as log,
+        contextlib.redirect_stderr(log),
+    ):
         patch.setattr(Policy, "sample", lambda self, rows, *rest: note(rows) or sample(self, rows, *rest))
         patch.setattr(VerifyRM, "encode", lambda self, rows: note(rows) or encode(self, rows))
         return out, train(out, *options), seen
@@ -50,6 +56,13 @@ def made(tmp_path_factory, train, options):
 
 def stage_metrics(run):
     return [{k: v for k, v in row.items() if not k.startswith("time/")} for row in RunFolder(run).stage.metrics()]
+
+
+def test_the_log_says_whose_scores_each_stage_shows(made):
+    told = re.findall(
+        r"are the reward model's|Step \d+|the policy's training begins", (made[0].parent / "made.log").read_text()
+    )
+    assert told == ["are the reward model's", "Step 0", "Step 6", "the policy's training begins", "Step 0", "Step 2"]
 
 
 def test_the_stage_trains_a_model_that_the_run_then_co_trains(made, placement, tmp_path, capsys):
@@ -128,3 +141,24 @@ def test_with_a_judge_only_the_rows_that_it_agrees_with_are_kept(
     train(tmp_path, *options, "--steps", 1, "--judge", warm_start)
     judged, alone = stage_metrics(tmp_path)[1], stage_metrics(made[0])[1]
     assert judged["rm/labelled"] == judged["rm/positives"] == alone["rm/positives"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "report run",
+        "export run --out new",
+        "export run@best --out new",
+        "eval --model run --data problems.csv",
+        "eval --model run@2 --data problems.csv",
+        "probe --verifier run --data problems.csv",
+        "train grpo --model run --data problems.csv --out new",
+        "plan grpo --model run --gpu h100",
+    ],
+)
+def test_a_command_says_that_a_run_is_still_in_its_first_stage(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_problems(tmp_path / "problems.csv")
+    RunFolder("run").stage.write_description({})
+    assert main(command.split()) == 2
+    assert "still making its first reward model" in capsys.readouterr().err
