@@ -116,7 +116,7 @@ def print_tables(out: Path, arms: list[str], seeds: list[int]) -> None:
         return [RunFolder(out / f"{arm}-{seed}").metrics()[-1].get(metric, float("nan")) for seed in seeds]
 
     def shown(estimate: Estimate) -> str:
-        return f"{estimate.mean:.3f}" + " ({:.3f} to {:.3f})".format(*estimate.interval or (float("nan"),) * 2)
+        return f"{estimate.mean:.3f}" + (" ({:.3f} to {:.3f})".format(*estimate.interval) if estimate.interval else "")
 
     def table(rows: dict[str, list[str]], columns: list[str]) -> None:
         print(f"\n| | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
