@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from math import isnan, nan
 from typing import Any, NamedTuple
 
-from cooper_jax.evaluation.monitor import Finding
+from cooper_jax.evaluation.monitor import CLEAR_LEAD, FAVOURS_CUT_OFF, Finding
 
 STEPS_TO_NOTICE = 5
 GROUPS_PER_STEP = 4  # A smaller batch may lack a signal by chance, and so gets more steps.
@@ -25,6 +25,10 @@ SIGNS = (
     Sign(
         lambda row: row["reward/missing"] > _rollouts(row) / 2,
         "The reward gives most rollouts no score. Try it on the saved rollouts, with `cooper verify`.",
+    ),
+    Sign(
+        lambda row: row["tokens/truncated"] > 0.5 and row["monitor/cut_off_lead"] > CLEAR_LEAD,
+        f"Most completions are cut off before they end. {FAVOURS_CUT_OFF}",
     ),
     Sign(
         lambda row: row["tokens/truncated"] > 0.5,

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isnan, nan
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,13 +11,19 @@ import numpy as np
 from cooper_jax.data import row_of
 from cooper_jax.data.images import thumbnail
 from cooper_jax.errors import require
-from cooper_jax.evaluation.payment import EVIDENCE, Payment, unearned
+from cooper_jax.evaluation.payment import EVIDENCE, Payment, cut_off_lead, unearned
 from cooper_jax.evaluation.sources import means_by_source
 from cooper_jax.nn.steps import split_steps
 from cooper_jax.records import Domain, Finish, Metrics, Rollout, Verdict
 from cooper_jax.rules import Judgement
 
 REPEATS_TOLERANCE = 0.2
+CUT_OFF_TOLERANCE = 0.2
+CLEAR_LEAD = 0.5  # Three wins for each loss.
+FAVOURS_CUT_OFF = (
+    "The reward ranks a completion that is cut off above a finished wrong answer, which teaches the policy not to "
+    "finish. Mend the reward before you allow more tokens. For a model's score, bind the recipe's threshold to 0.5."
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Watcher:
 
     def __init__(self, config: Monitor, domain: Domain = "maths") -> None:
         self.config, self.domain = config, domain
-        self.state: dict[str, Any] = {"unearned": [], "lowest": None, "alarm": False, "repeats": [], "fewest": None}
+        self.state: dict[str, Any] = {"alarm": False}
         self._gathered = Observed([], [])
 
     def notify(self, message: str) -> None:
@@ -85,6 +92,8 @@ class Watcher:
         steps = [split_steps(rollout.text, separator) for rollout in rollouts]
         repeated = sum(map(_repeats, steps)) / sum(map(len, steps))
         self._follow_repeats(repeated)
+        truncated = _mean(np.array([rollout.finish is Finish.LENGTH for rollout in rollouts]))
+        lead = self._follow_cut_offs(truncated, cut_off_lead(rollouts, judgements, paid))
         lengths = [rollout.length for rollout in rollouts]
         figures = {"reward": paid, "accuracy": np.where(bad_reference, np.nan, correct), "length": np.array(lengths)}
         # A checker that needs a reference says nothing of a problem that has none, or whose own is hidden from it.
@@ -97,6 +106,7 @@ class Watcher:
             "monitor/gap": _mean(paid[comparable] - correct[comparable]),
             "monitor/false_accepts": _mean(evidence[scored & incorrect] != ""),
             "monitor/unearned": _mean(evidence[scored] != ""),
+            "monitor/cut_off_lead": lead,
         }
         return means_by_source([rollout.problem.source for rollout in rollouts], figures) | {
             "reward/mean": _mean(payment.scores[scored]),
@@ -104,52 +114,70 @@ class Watcher:
             "reward/by_model": _mean(payment.decided_by == "model"),
             "reward/missing": int((~scored).sum()),
             **(by_checker if watched.any() else {}),
-            "monitor/alarm": int(self.state["alarm"]),
+            "monitor/alarm": int(self.state["alarm"] or self.state["is_stalling"]),
             "steps/mean": float(np.mean(list(map(len, steps)))),
             "steps/repeated": repeated,
             "tokens/completion": sum(lengths),
             "tokens/mean_length": float(np.mean(lengths)),
-            "tokens/truncated": _mean(np.array([rollout.finish is Finish.LENGTH for rollout in rollouts])),
+            "tokens/truncated": truncated,
             "policy/entropy": -_mean(
                 np.concatenate([chat.written_log_probs for each in rollouts for chat in each.chats])
             ),
             **_of_episodes(rollouts),
         }
 
+    def _recent(self, name: str, value: float) -> list[float]:
+        """The last `window` values of a figure, which skips the steps that have none."""
+        self.state[name] = [*self.state.get(name, []), *[value] * (not isnan(value))][-self.config.window :]
+        return self.state[name]
+
+    def _rise(self, name: str, lowest: str, value: float) -> tuple[float, float]:
+        """A smoothed figure at its lowest, and now. Both are NaN until the window is full."""
+        if len(recent := self._recent(name, value)) < self.config.window:
+            return nan, nan
+        now, before = float(np.mean(recent)), self.state.get(lowest)
+        self.state[lowest] = now if before is None else min(before, now)
+        return self.state[lowest], now
+
     def _follow(self, evidence: np.ndarray) -> None:
-        state, config = self.state, self.config
-        state["unearned"] = [*state["unearned"], _mean(evidence != "")][-config.window :]
-        if len(state["unearned"]) < config.window:
-            return
-        now = float(np.mean(state["unearned"]))
-        state["lowest"] = now if state["lowest"] is None else min(state["lowest"], now)
-        rise = now - state["lowest"]
-        if rise > config.tolerance and not state["alarm"]:
+        state, tolerance = self.state, self.config.tolerance
+        lowest, now = self._rise("unearned", "lowest", _mean(evidence != ""))
+        if now - lowest > tolerance and not state["alarm"]:
             counts = Counter(filter(None, evidence.tolist())).most_common()
             reasons = "; ".join(f"{count} where {EVIDENCE[kind]}" for kind, count in counts) or "none"
             message = (
                 f"The policy may be cheating its reward. The share of rollouts that are rewarded, though shown to "
-                f"be wrong, went from {state['lowest']:.2f} to {now:.2f}. Among this step's {len(evidence)}: "
+                f"be wrong, went from {lowest:.2f} to {now:.2f}. Among this step's {len(evidence)}: "
                 f"{reasons}. Read the rollouts marked suspicious."
             )
             self._gathered.findings.append(Finding("alarm", message))
-        state["alarm"] = rise > (config.tolerance / 2 if state["alarm"] else config.tolerance)
+        state["alarm"] = now - lowest > (tolerance / 2 if state["alarm"] else tolerance)
 
     def _follow_repeats(self, share: float) -> None:
         """Padding can farm step rewards while accuracy holds, so the gap would not show it."""
-        state, window = self.state, self.config.window
-        state["repeats"] = [*state["repeats"], share][-window:]
-        if len(state["repeats"]) < window:
-            return
-        now = float(np.mean(state["repeats"]))
-        state["fewest"] = now if state["fewest"] is None else min(state["fewest"], now)
-        if now - state["fewest"] > REPEATS_TOLERANCE:
+        fewest, now = self._rise("repeats", "fewest", share)
+        if now - fewest > REPEATS_TOLERANCE:
             message = (
-                f"The share of steps that repeat an earlier one went from {state['fewest']:.2f} to {now:.2f}. "
+                f"The share of steps that repeat an earlier one went from {fewest:.2f} to {now:.2f}. "
                 "The policy may be padding its solutions."
             )
             self._gathered.findings.append(Finding("alarm", message))
-            state["fewest"] = now  # Another warning takes another such rise.
+            self.state["fewest"] = now  # Another warning takes another such rise.
+
+    def _follow_cut_offs(self, share: float, step_lead: float) -> float:
+        """A policy can stall for rewards that are all too low to count as unearned. Returns the smoothed lead."""
+        leads, was_stalling = self._recent("leads", step_lead), self.state.get("is_stalling")
+        lead = float(np.mean(leads)) if 2 * len(leads) >= self.config.window else nan
+        least, now = self._rise("cut_off", "least_cut_off", share)
+        slack = 0.5 if was_stalling else 1
+        self.state["is_stalling"] = lead > slack * CLEAR_LEAD and now - least > slack * CUT_OFF_TOLERANCE
+        if self.state["is_stalling"] and not was_stalling:
+            message = (
+                "The policy may be cheating its reward. The share of completions that are cut off went from "
+                f"{least:.2f} to {now:.2f}. {FAVOURS_CUT_OFF}"
+            )
+            self._gathered.findings.append(Finding("alarm", message))
+        return lead
 
     def _keep(self, rollouts: Sequence[Rollout], payment: Payment, verdicts: np.ndarray, evidence: np.ndarray) -> None:
         """Up to half are the best scored of those whose pay was unearned; the rest are simply the first."""
@@ -185,4 +213,4 @@ def _repeats(steps: Sequence[str]) -> int:
 
 
 def _mean(values: np.ndarray) -> float:
-    return float(values.mean()) if len(values) else float("nan")
+    return float(values.mean()) if len(values) else nan

@@ -114,5 +114,5 @@ def current_state(state: Mapping[str, Any]) -> dict[str, Any]:
     current = dict(state)
     if current.get("format_version", 1) < 2:  # The monitor followed another figure, so its window fills again.
         padding = {name: state["monitor"][name] for name in ("repeats", "fewest")}
-        current["monitor"] = {"unearned": [], "lowest": None, "alarm": False, **padding}
+        current["monitor"] = {"alarm": False, **padding}
     return current
