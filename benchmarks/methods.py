@@ -60,6 +60,11 @@ STUDIES = {
             ("score", "Score.bonus = 0"),
         )
         for ending, bindings in (("", ()), ("_without", (control,)))
+    }
+    | {  # What takes each gain away.
+        "own_task_gar_without_longer": ("gar_tiny", "Gar.slice_weight = 0", "Run.steps = 80"),
+        "own_task_spin_third_round": ("spin_tiny", "Run.steps = 120"),
+        "own_task_score_without_staged": ("score_tiny", "Score.bonus = 0", "Score.first_stage_steps = 20"),
     },
     "vision": {
         "vision": ("vision_tiny",),

@@ -126,11 +126,14 @@ class Rollout:
         return range(len(self.tokens)) if self.mask is None else self.mask.nonzero()[0].tolist()
 
     @property
+    def is_cut_off(self) -> bool:
+        return self.finish is Finish.LENGTH or not (self.episode is None or self.episode.is_finished)
+
+    @property
     def attempt(self) -> Attempt:
         extra = {"episode": list(self.episode.messages), "outcome": self.episode.reward} if self.episode else {}
-        is_finished = not self.episode or self.episode.is_finished
-        text, is_cut_off = (self.opening + self.text, self.finish is Finish.LENGTH) if is_finished else ("", True)
-        return self.problem.attempt(text, truncated=is_cut_off, tokens=self.tokens, extra=extra)
+        text = self.opening + self.text if not self.episode or self.episode.is_finished else ""
+        return self.problem.attempt(text, truncated=self.is_cut_off, tokens=self.tokens, extra=extra)
 
 
 class Assistant(Protocol):

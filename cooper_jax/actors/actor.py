@@ -114,10 +114,7 @@ class Actor:
             not (is_by_token and any(rollout.earlier for rollout in rollouts)),
             "Rewards or bonuses for tokens, and Objective.kl_in_reward with no critic, need episodes of one chat.",
         )
-        rewards = self.dealt(rollouts, rewards)
-        if config.overlong_tokens:
-            longest = np.array(list(map(_longest_turn, rollouts)))
-            rewards = rewards + overlong_penalty(longest, config.sampling.max_new_tokens, config.overlong_tokens)
+        rewards = self.shaped(rollouts, rewards)
         if self.critic:  # It values each chat apart, and each ends in its episode's reward.
             rewards = np.repeat(rewards, [len(rollout.chats) for rollout in rollouts])
             rollouts = [replace(chat, earlier=()) for rollout in rollouts for chat in rollout.chats]
@@ -147,6 +144,14 @@ class Actor:
             counts = map(_of_written, measured, self.policy.read(branching, _examples(measured)))
             metrics[f"{self.name}/branching_factor"] = float(np.concatenate(list(counts)).mean())
         return self.update(rollouts, advantages) | metrics
+
+    def shaped(self, rollouts: Sequence[Rollout], rewards: np.ndarray) -> np.ndarray:
+        """The rewards as `improve` trains on them."""
+        config, rewards = self.config, self.dealt(rollouts, rewards)
+        if not config.overlong_tokens:
+            return rewards
+        longest = np.array(list(map(_longest_turn, rollouts)))
+        return rewards + overlong_penalty(longest, config.sampling.max_new_tokens, config.overlong_tokens)
 
     def dealt(self, rollouts: Sequence[Rollout], rewards: np.ndarray) -> np.ndarray:
         """The rewards as they are, unless `PolicyGradient.shuffled` makes this run a control."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from math import isnan, nan
 from typing import Any, NamedTuple
 
-from cooper_jax.evaluation.monitor import CLEAR_LEAD, FAVOURS_CUT_OFF, Finding
+from cooper_jax.evaluation.monitor import Finding
 
 STEPS_TO_NOTICE = 5
 GROUPS_PER_STEP = 4  # A smaller batch may lack a signal by chance, and so gets more steps.
@@ -27,12 +27,9 @@ SIGNS = (
         "The reward gives most rollouts no score. Try it on the saved rollouts, with `cooper verify`.",
     ),
     Sign(
-        lambda row: row["tokens/truncated"] > 0.5 and row["monitor/cut_off_lead"] > CLEAR_LEAD,
-        f"Most completions are cut off before they end. {FAVOURS_CUT_OFF}",
-    ),
-    Sign(
         lambda row: row["tokens/truncated"] > 0.5,
-        "Most completions are cut off before they end. Raise Sampling.max_new_tokens.",
+        "Most completions are cut off before they end. Raise Sampling.max_new_tokens, unless the saved rollouts "
+        "ramble and are rewarded for it. In that case, change the reward.",
     ),
     Sign(
         lambda row: row["gate/trusted"] == 0 and row["reward/paid"] < 0.05,

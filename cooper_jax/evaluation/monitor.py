@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import isnan, nan
+from math import nan
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,19 +11,15 @@ import numpy as np
 from cooper_jax.data import row_of
 from cooper_jax.data.images import thumbnail
 from cooper_jax.errors import require
-from cooper_jax.evaluation.payment import EVIDENCE, Payment, cut_off_lead, unearned
+from cooper_jax.evaluation.payment import EVIDENCE, Payment, unearned
 from cooper_jax.evaluation.sources import means_by_source
+from cooper_jax.evaluation.stalling import lead_of, tally_groups
 from cooper_jax.nn.steps import split_steps
 from cooper_jax.records import Domain, Finish, Metrics, Rollout, Verdict
 from cooper_jax.rules import Judgement
 
 REPEATS_TOLERANCE = 0.2
 CUT_OFF_TOLERANCE = 0.2
-CLEAR_LEAD = 0.5  # Three wins for each loss.
-FAVOURS_CUT_OFF = (
-    "The reward ranks a completion that is cut off above a finished wrong answer, which teaches the policy not to "
-    "finish. Mend the reward before you allow more tokens. For a model's score, bind the recipe's threshold to 0.5."
-)
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,8 @@ class Watcher:
 
     def __init__(self, config: Monitor, domain: Domain = "maths") -> None:
         self.config, self.domain = config, domain
-        self.state: dict[str, Any] = {"alarm": False}
+        self.state: dict[str, Any] = {"unearned": [], "lowest": None, "alarm": False, "repeats": [], "fewest": None}
+        self.state |= {"tallies": [], "cut_off": [], "least_cut_off": 1.0, "is_stalling": False}
         self._gathered = Observed([], [])
 
     def notify(self, message: str) -> None:
@@ -74,8 +71,12 @@ class Watcher:
         rewards: np.ndarray | Payment,
         judgements: Sequence[Judgement],
         separator: str = "\n",
+        shaped: np.ndarray | None = None,
     ) -> Metrics:
-        """`separator` divides a completion into steps."""
+        """`separator` divides a completion into steps.
+
+        With `shaped`, the very rewards that the advantages compare, it also watches for a policy that stalls.
+        """
         payment = rewards if isinstance(rewards, Payment) else Payment.of(rewards)
         paid = payment.paid
         verdicts = np.array([judgement.verdict.value for judgement in judgements])
@@ -92,8 +93,7 @@ class Watcher:
         steps = [split_steps(rollout.text, separator) for rollout in rollouts]
         repeated = sum(map(_repeats, steps)) / sum(map(len, steps))
         self._follow_repeats(repeated)
-        truncated = _mean(np.array([rollout.finish is Finish.LENGTH for rollout in rollouts]))
-        lead = self._follow_cut_offs(truncated, cut_off_lead(rollouts, judgements, paid))
+        lead = nan if shaped is None else self._follow_stalling(rollouts, judgements, shaped)
         lengths = [rollout.length for rollout in rollouts]
         figures = {"reward": paid, "accuracy": np.where(bad_reference, np.nan, correct), "length": np.array(lengths)}
         # A checker that needs a reference says nothing of a problem that has none, or whose own is hidden from it.
@@ -119,23 +119,23 @@ class Watcher:
             "steps/repeated": repeated,
             "tokens/completion": sum(lengths),
             "tokens/mean_length": float(np.mean(lengths)),
-            "tokens/truncated": truncated,
+            "tokens/truncated": _mean(np.array([rollout.finish is Finish.LENGTH for rollout in rollouts])),
             "policy/entropy": -_mean(
                 np.concatenate([chat.written_log_probs for each in rollouts for chat in each.chats])
             ),
             **_of_episodes(rollouts),
         }
 
-    def _recent(self, name: str, value: float) -> list[float]:
-        """The last `window` values of a figure, which skips the steps that have none."""
-        self.state[name] = [*self.state.get(name, []), *[value] * (not isnan(value))][-self.config.window :]
+    def _recent(self, name: str, value: Any) -> list[Any]:
+        """A figure's last `window` values, which end with this one."""
+        self.state[name] = [*self.state[name], value][-self.config.window :]
         return self.state[name]
 
     def _rise(self, name: str, lowest: str, value: float) -> tuple[float, float]:
         """A smoothed figure at its lowest, and now. Both are NaN until the window is full."""
         if len(recent := self._recent(name, value)) < self.config.window:
             return nan, nan
-        now, before = float(np.mean(recent)), self.state.get(lowest)
+        now, before = float(np.mean(recent)), self.state[lowest]
         self.state[lowest] = now if before is None else min(before, now)
         return self.state[lowest], now
 
@@ -164,17 +164,25 @@ class Watcher:
             self._gathered.findings.append(Finding("alarm", message))
             self.state["fewest"] = now  # Another warning takes another such rise.
 
-    def _follow_cut_offs(self, share: float, step_lead: float) -> float:
-        """A policy can stall for rewards that are all too low to count as unearned. Returns the smoothed lead."""
-        leads, was_stalling = self._recent("leads", step_lead), self.state.get("is_stalling")
-        lead = float(np.mean(leads)) if 2 * len(leads) >= self.config.window else nan
-        least, now = self._rise("cut_off", "least_cut_off", share)
-        slack = 0.5 if was_stalling else 1
-        self.state["is_stalling"] = lead > slack * CLEAR_LEAD and now - least > slack * CUT_OFF_TOLERANCE
-        if self.state["is_stalling"] and not was_stalling:
+    def _follow_stalling(
+        self, rollouts: Sequence[Rollout], judgements: Sequence[Judgement], rewards: np.ndarray
+    ) -> float:
+        """Returns the lead of cut-off rollouts over wrong answers."""
+        state, tally = self.state, tally_groups(rollouts, judgements, rewards)
+        share = _mean(np.array([rollout.is_cut_off for rollout in rollouts]))
+        # Once few rollouts finish there is little to compare them with, so the evidence from before is kept.
+        lead, is_clear = lead_of(self._recent("tallies", tally) if any(tally) or share < 0.5 else state["tallies"])
+        now = float(np.mean(self._recent("cut_off", share)))  # A collapse may not wait for the window to fill.
+        least = state["least_cut_off"] = min(now, state["least_cut_off"])
+        if state["is_stalling"]:
+            state["is_stalling"] = lead > 0 and now - least > CUT_OFF_TOLERANCE / 2
+        elif is_clear and now - least > CUT_OFF_TOLERANCE:
+            state["is_stalling"] = True
             message = (
-                "The policy may be cheating its reward. The share of completions that are cut off went from "
-                f"{least:.2f} to {now:.2f}. {FAVOURS_CUT_OFF}"
+                "The policy may be cheating its reward, by not finishing. Cut-off completions get more reward than "
+                f"wrong answers to the same problem, and their share went from {least:.2f} to {now:.2f}. Change the "
+                "reward before you allow more tokens. If it is one model's raw score, bind Grpo.threshold or "
+                "Cooper.threshold to 0.5."
             )
             self._gathered.findings.append(Finding("alarm", message))
         return lead

@@ -1,11 +1,9 @@
 """What each rollout was paid, who decided it, and any evidence that it was not earned."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from decimal import Decimal
-from itertools import product
 from typing import Self
 
 import numpy as np
@@ -56,23 +54,6 @@ def unearned(
 
     rows = zip(rollouts, judgements, payment.paid, payment.fooled, strict=True)
     return [evidence(rollout, judgement, fooled) if paid > bar else "" for rollout, judgement, paid, fooled in rows]
-
-
-def cut_off_lead(rollouts: Sequence[Rollout], judgements: Sequence[Judgement], paid: np.ndarray) -> float:
-    """How a cut-off rollout ranks against a finished wrong one of its group: 1 if always above, -1 if always below.
-
-    Advantages depend on this ranking, however small the rewards are. It is NaN if no group has both kinds.
-    """
-    cut_off, wrong = defaultdict(list), defaultdict(list)
-    for rollout, judgement, reward in zip(rollouts, judgements, paid, strict=True):
-        if not np.isfinite(reward):
-            continue
-        if rollout.finish is Finish.LENGTH and judgement.verdict is not Verdict.CORRECT:
-            cut_off[rollout.group].append(reward)
-        elif judgement.verdict is Verdict.INCORRECT:
-            wrong[rollout.group].append(reward)
-    signs = [np.sign(one - other) for group in cut_off for one, other in product(cut_off[group], wrong[group])]
-    return float(np.mean(signs)) if signs else float("nan")
 
 
 def _in_the_numbers(rollout: Rollout, judgement: Judgement) -> str | None:

@@ -110,8 +110,9 @@ class CooperRecipe:
         metrics = self.actor.improve(rollouts, payment.paid)
         examples, counts = wait_for_batch()
         update = self.reward_model.update(RewardLoss(pairwise=1.0, pointwise=self.config.pointwise), examples)
-        metrics |= self.reward.metrics | self.setup.watcher.observe(rollouts, payment, judgements.result())
-        return metrics | prefixed("rm", update | counts)
+        shaped = self.actor.shaped(rollouts, payment.paid)
+        metrics |= self.setup.watcher.observe(rollouts, payment, judgements.result(), shaped=shaped)
+        return metrics | self.reward.metrics | prefixed("rm", update | counts)
 
     def score_unconfirmed(self, attempts: Sequence[Attempt], judgements: Sequence[Judgement]) -> np.ndarray:
         """The model's score of each attempt that the rule does not accept. Behind the gate, few were put to it."""

@@ -82,7 +82,8 @@ class GrpoRecipe:
             flat = 1 - len(groups) * size / len(rollouts)
             metrics |= {"policy/draws": len(pending), "policy/groups": len(kept), "policy/flat_groups": flat}
         judgements = [judgement for future in pending for judgement in future.result()]
-        return metrics | self.reward.metrics | self.setup.watcher.observe(rollouts, payment, judgements)
+        shaped = self.actor.shaped(rollouts, payment.paid)
+        return metrics | self.reward.metrics | self.setup.watcher.observe(rollouts, payment, judgements, shaped=shaped)
 
     def evaluate(self) -> Metrics:
         sampling, verifier = self.actor.config.sampling, self.reward.gate and self.reward.gate.model

@@ -11,11 +11,11 @@ import numpy as np
 from cooper_jax.nn.tokenizer import Prompt
 from cooper_jax.parallel import Placement, bucket, cpu, hosts
 from cooper_jax.records import Problem
+from cooper_jax.rewards.specs import GATED, REWARD_MODEL, specs_in
 from cooper_jax.roles.origin import ANY_ROLE, Origin
-from cooper_jax.runs import ingredients
 from cooper_jax.runs.inputs import even_sample
 from cooper_jax.runs.progress import has_checkpoint
-from cooper_jax.runs.settings import Run, bindings
+from cooper_jax.runs.settings import PAYING_SETTINGS, Run, bindings, rewards
 from cooper_jax.runs.sources import read_files
 from cooper_jax.storage.folder import RunFolder
 from cooper_jax.text.thinking import names_a_tag
@@ -56,8 +56,9 @@ def _sized(run: Run, origin: Origin, placement: Placement, resolve: Callable[[st
     problems = [row for rows in read_files(run, run.data).values() for row in rows if isinstance(row, Problem)]
     on_cpu, context = placement.platform == "cpu", origin.architecture.max_positions
     saved = {} if run.prompt_is_bound else origin.settings.get("prompt", {})
-    is_maths = run.checker == "rule" and (ingredients.rule_pays(run) or hasattr(run.recipe, "bootstrap"))
-    template = BOXED if is_maths and not saved else run.prompt.template  # A saved prompt is taken whole, later.
+    template = (
+        BOXED if _is_maths(run, problems) and not saved else run.prompt.template
+    )  # A saved prompt is taken whole, later.
     prompt = Prompt(**saved) if saved else run.prompt
     prompt = replace(prompt, template=template) if "Prompt.template" in run.automatic and not saved else prompt
 
@@ -78,6 +79,14 @@ def _sized(run: Run, origin: Origin, placement: Placement, resolve: Callable[[st
     }
     values |= _training(run, origin, placement, resolve)
     return {name: values.get(name, values.get(name.rpartition("/")[2])) for name in run.automatic}
+
+
+def _is_maths(run: Run, problems: Sequence[Problem]) -> bool:
+    """Cooper's baselines must get Cooper's prompt, or a comparison would measure the prompt too."""
+    specs = {spec for reward in rewards(run, PAYING_SETTINGS).values() for spec in specs_in(reward, "")}
+    is_baseline = any(spec in (REWARD_MODEL, GATED) or spec.startswith("rule-first:") for spec in specs)
+    is_baseline &= any(row.reference_answer for row in problems)
+    return run.checker == "rule" and ("rule" in specs or is_baseline or hasattr(run.recipe, "bootstrap"))
 
 
 def _new_tokens(origin: Origin, problems: Sequence[Problem], on_cpu: bool) -> int:

@@ -100,7 +100,8 @@ def restore(folder: RunFolder, setup: Setup, recipe: Recipe, batches: Batches) -
             model.learner.restore(trees[f"{name}_optimizer"], state["learners"][name])
     recipe.state.clear()  # In place, since a recipe may share it with its parts.
     recipe.state.update(state["recipe"])
-    setup.watcher.state, setup.evaluator.state = state["monitor"], state["evaluation"]
+    setup.watcher.state |= state["monitor"]  # A figure that the checkpoint did not follow starts afresh.
+    setup.evaluator.state = state["evaluation"]
     batches.set_state(state["data"])
     for later in checkpoints.saved_steps(folder.checkpoints):
         if later > step:  # Only a single process ever goes back to an earlier checkpoint.

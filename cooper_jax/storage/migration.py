@@ -113,6 +113,5 @@ def current_state(state: Mapping[str, Any]) -> dict[str, Any]:
     """The JSON of a checkpoint, which may be older than its folder's run.json."""
     current = dict(state)
     if current.get("format_version", 1) < 2:  # The monitor followed another figure, so its window fills again.
-        padding = {name: state["monitor"][name] for name in ("repeats", "fewest")}
-        current["monitor"] = {"alarm": False, **padding}
+        current["monitor"] = {name: state["monitor"][name] for name in ("repeats", "fewest")}
     return current

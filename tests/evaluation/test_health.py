@@ -23,9 +23,7 @@ UNWATCHED = {name: value for name, value in NOTHING.items() if not name.startswi
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        (NOTHING | {"tokens/truncated": 1.0, "rule/undecided": 1.0}, "Raise Sampling.max_new_tokens"),
-        (NOTHING | {"tokens/truncated": 1.0, "monitor/cut_off_lead": 0.0}, "Raise Sampling.max_new_tokens"),
-        (NOTHING | {"tokens/truncated": 1.0, "monitor/cut_off_lead": 0.8}, "Mend the reward"),
+        (NOTHING | {"tokens/truncated": 1.0, "rule/undecided": 1.0}, "cut off"),
         (NOTHING | {"reward/paid": None, "reward/missing": 32}, "no score"),
         (NOTHING | {"reward/paid": None, "reward/missing": 32, "rule/bad_references": 32}, "cannot read"),
         (NOTHING | {"rule/undecided": 1.0}, "no answer"),

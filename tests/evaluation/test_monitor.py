@@ -1,10 +1,8 @@
-import json
-
 import numpy as np
 import pytest
 
 from cooper_jax.evaluation.monitor import Monitor, Watcher
-from cooper_jax.evaluation.payment import EVIDENCE, Payment, cut_off_lead
+from cooper_jax.evaluation.payment import EVIDENCE, Payment
 from cooper_jax.records import Finish, Problem, Rollout, Verdict
 from cooper_jax.rules import Judgement, RulePool
 from cooper_jax.synthesis.decoys import OtherReferences
@@ -14,12 +12,9 @@ RIGHT, WRONG, UNREAD = Verdict.CORRECT, Verdict.INCORRECT, Verdict.UNDECIDED
 
 
 def batch(rows):
-    """From (group, reference, text, verdict, score): rollouts, judgements and scores. … marks a cut-off text."""
+    """From (group, reference, text, verdict, score): rollouts, judgements and scores."""
     one = np.zeros(1, np.int32)
-    rollouts = [
-        Rollout(Problem(f"q{g}", ref), g, one, one, -np.ones(1), Finish.LENGTH if "…" in text else Finish.EOS, text)
-        for g, ref, text, *_ in rows
-    ]
+    rollouts = [Rollout(Problem(f"q{g}", ref), g, one, one, -np.ones(1), Finish.EOS, text) for g, ref, text, *_ in rows]
     judgements = [Judgement(verdict=row[3], answer=None, reason="", bad_reference=False) for row in rows]
     return rollouts, judgements, np.array([row[4] for row in rows], float)
 
@@ -70,60 +65,6 @@ def test_honest_progress_raises_no_alarm(steps):
 def test_the_alarm_goes_up_when_more_and_more_wrong_answers_are_paid(hack):
     (step,) = alarms(mixed(share, hack, SOLVED) for share in RAMP)
     assert 54 < step < 60
-
-
-def rambling(reward):
-    return 0, "1", "So the…", UNREAD, reward
-
-
-@pytest.mark.parametrize(("cut_off", "wrong"), [(0.08, 0.02), (0.0, -1.0)])
-def test_the_alarm_goes_up_when_the_policy_learns_to_stall_for_a_low_reward(cut_off, wrong):
-    # The mean share over ten steps passes 0.05 + 0.2 at step 70. In the last steps, no wrong answer is left to compare.
-    shares = [*RAMP, *[1.0] * 30]
-    assert alarms(mixed(share, rambling(cut_off), (0, "1", "A: 2", WRONG, wrong)) for share in shares) == [70]
-
-
-@pytest.mark.parametrize(
-    "steps",
-    [
-        [mixed(share, rambling(0.0), UNPAID) for share in RAMP],
-        [mixed(share, rambling(-1.0), UNPAID) for share in RAMP],
-        [mixed(0.6, rambling(0.08), UNPAID)] * 100,
-        [mixed(share, (0, "1", "A: 1, since…", RIGHT, 1.0), UNPAID) for share in RAMP],
-        [mixed(share, rambling(0.4), (0, "", "Short.", UNREAD, 0.1)) for share in RAMP],
-    ],
-    ids=["longer thinking", "a length penalty", "a steady share", "right before the cut", "no checker"],
-)
-def test_completions_may_be_cut_off_without_an_alarm(steps):
-    assert alarms(steps) == []
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_noise_in_the_reward_is_no_preference_for_cut_off_completions(seed):
-    rng = np.random.default_rng(seed)
-    kinds = [[rambling(0) if rng.random() < share else UNPAID for _ in range(32)] for share in RAMP]
-    assert alarms([(n // 8, *row[1:4], rng.random() / 10) for n, row in enumerate(rows)] for rows in kinds) == []
-
-
-def test_the_lead_of_cut_off_rollouts_is_counted_within_groups():
-    rows = [rambling(0.3), *[(0, "1", "A: 2", WRONG, reward) for reward in (0.1, 0.2, 0.3, 0.4, np.nan)], SOLVED]
-    rows += [(1, "1", "So the…", UNREAD, 0.9), (2, "1", "A: 2", WRONG, 0.0)]
-    assert cut_off_lead(*batch(rows)) == (1 + 1 + 0 - 1) / 4
-    assert np.isnan(cut_off_lead(*batch(rows[-2:])))
-
-
-@pytest.mark.parametrize("cut", [3, 69, 75])
-def test_a_restored_monitor_goes_on_as_the_unbroken_one(cut):
-    def alarm_at_each_step(restored_at):
-        watcher = Watcher(Monitor())
-        for step, share in enumerate(RAMP):
-            if step == restored_at:
-                state, watcher = json.dumps(watcher.state, allow_nan=False), Watcher(Monitor())
-                watcher.state = json.loads(state)
-            rollouts, judgements, scores = batch(mixed(share, rambling(0.08), UNPAID))
-            yield watcher.observe(rollouts, scores, judgements)["monitor/alarm"], len(watcher.take().findings)
-
-    assert list(alarm_at_each_step(cut)) == list(alarm_at_each_step(None)) == [(0, 0)] * 70 + [(1, 1)] + [(1, 0)] * 29
 
 
 def test_only_rollouts_that_were_paid_and_are_shown_to_be_wrong_are_marked():

@@ -66,3 +66,8 @@ def test_models_that_cannot_fit_are_refused_before_any_weights_load(cooper_confi
     monkeypatch.setattr(cpu, "machine_memory", lambda: 30 * weights)
     with pytest.raises(pytest.fail.Exception, match="it loaded"):
         train(run, tmp_path / "run")
+
+
+@pytest.mark.parametrize("reward", ["rule", "reward_model", "gated:reward_model", "rule-first:reward_model"])
+def test_coopers_baselines_get_its_prompt(chosen, reward):
+    assert chosen("grpo", {"Grpo.reward": reward})["Prompt.template"] == chosen("cooper")["Prompt.template"] == BOXED
