@@ -127,7 +127,8 @@ def main() -> None:
     print(f"{jax.device_count()} x {device.device_kind}, JAX {jax.__version__}, {peak:.1f} GiB at the peak\n")
     print(f"| | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 1)}|")
     for row in rows:
-        print(f"| {row['step']} | {' | '.join(f'{row.get(name, np.nan):.6g}' for name in COLUMNS.values())} |")
+        figures = np.array([row.get(name) for name in COLUMNS.values()], float)
+        print(f"| {row['step']} | {' | '.join(f'{figure:.6g}' for figure in figures)} |")
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def cells(folders: list[Path]) -> list[str]:
     logs = [RunFolder(folder).metrics() for folder in folders]
 
     def last(name: str) -> np.ndarray:
-        return np.array([rows[-1].get(name, np.nan) for rows in logs])
+        return np.array([rows[-1].get(name) for rows in logs], float)
 
     def each(values: np.ndarray) -> str:
         return ", ".join(f"{value:.2f}" for value in values)

@@ -20,6 +20,8 @@ import sys
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
+import numpy as np
+
 from cooper_jax.cores import usable_cores
 from cooper_jax.report.arms import Arm
 from cooper_jax.report.estimates import Estimate, mean_interval, paired_difference
@@ -113,7 +115,8 @@ def train(args: argparse.Namespace, arm: str, seed: int, cooper: Future | None) 
 
 def print_tables(out: Path, arms: list[str], seeds: list[int]) -> None:
     def at_end(arm: str, metric: str) -> list[float]:
-        return [RunFolder(out / f"{arm}-{seed}").metrics()[-1].get(metric, float("nan")) for seed in seeds]
+        """A metric with nothing to average is null, as the reward model's accuracy is once no sample is right."""
+        return np.array([RunFolder(out / f"{arm}-{seed}").metrics()[-1].get(metric) for seed in seeds], float).tolist()
 
     def shown(estimate: Estimate) -> str:
         return f"{estimate.mean:.3f}" + (" ({:.3f} to {:.3f})".format(*estimate.interval) if estimate.interval else "")

@@ -103,11 +103,11 @@ STUDIES = {
 }
 
 
-def figures(run: Path) -> list[float]:
+def figures(run: Path) -> list[float | None]:
     """The first and last eval/score, the last eval/verifier, steps in the last ten batches, and sampled tokens."""
     rows = RunFolder(run).metrics()
     steps = [row["steps/mean"] for row in rows if "steps/mean" in row][-10:] or [np.nan]
-    scores = rows[0]["eval/initial_score"], rows[-1]["eval/score"], rows[-1].get("eval/verifier", np.nan)
+    scores = rows[0]["eval/initial_score"], rows[-1]["eval/score"], rows[-1].get("eval/verifier")
     return [*scores, float(np.mean(steps)), sum(row["tokens/sampled"] for row in rows)]
 
 
@@ -133,7 +133,7 @@ def main() -> None:
 
     print("| Arm | At first | At the end, by seed | Mean | Verifier | Steps | Sampled tokens |\n" + "|---" * 7 + "|")
     for name, folders in runs.items():
-        first, last, verifier, steps, tokens = np.array(list(map(figures, folders))).T
+        first, last, verifier, steps, tokens = np.array(list(map(figures, folders)), float).T
         cells = f"{first.mean():.3f}", by_seed(last, 3), f"{last.mean():.3f}", by_seed(verifier, 2), by_seed(steps, 1)
         print(f"| `{name}` | {' | '.join(cells)} | {tokens.mean() / 1000:,.0f}k |")
 
